@@ -23,6 +23,9 @@ class ScriptedAgent:
     async def state(self):
         return {"protocol": PROTOCOL, "loads": self.loads}
 
+    async def usage(self):
+        return None
+
     async def retire(self, revision, if_idle_for=0):
         self.loads = [load for load in self.loads if load["revision"] != revision or if_idle_for]
         return await self.state()

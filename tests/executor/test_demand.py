@@ -1,28 +1,27 @@
 import pytest
 
 from fissile.protocol.capacity import DEMAND_SECONDS, Demand
-from fissile.services.executor.scaling.policy import used_up, workers_wanted
+from fissile.services.executor.scaling.need import for_calls
+from fissile.services.executor.scaling.policy import used_up
 from fissile.services.executor.scaling.scaler import DemandTracker
 from tests.executor.samples import report
 
 
 @pytest.mark.parametrize(
-    ("situation", "reports", "serving", "slots", "most", "wanted"),
+    ("situation", "reports", "serving", "slots", "wanted"),
     [
-        ("no calls", [], "x", 1, 500, 0),
-        ("a cold burst", [report(7)], "", 3, 500, 3),
-        ("a cold burst over two routers", [report(4), report(2, router="b")], "", 3, 500, 2),
-        ("the same burst after its first worker", [report(4, running=3, known="x")], "x", 3, 500, 3),
-        ("one router has not yet heard of the worker", [report(3), report(3, known="x", router="b")], "x", 3, 500, 2),
-        ("a silent router fills the only worker", [report(1, known="x")], "x", 1, 500, 2),
-        ("calls on workers that are leaving", [report(1, running=5, known="vwxyz")], "", 1, 500, 1),
-        ("concurrency caps it", [report(100)], "", 1, 4, 4),
-        ("no cap", [report(600)], "", 1, None, 600),
-        ("unlimited slots", [report(100)], "", 0, 500, 1),
+        ("no calls", [], "x", 1, 0),
+        ("a cold burst", [report(7)], "", 3, 3),
+        ("a cold burst over two routers", [report(4), report(2, router="b")], "", 3, 2),
+        ("the same burst after its first worker", [report(4, running=3, known="x")], "x", 3, 3),
+        ("one router has not yet heard of the worker", [report(3), report(3, known="x", router="b")], "x", 3, 2),
+        ("a silent router fills the only worker", [report(1, known="x")], "x", 1, 2),
+        ("calls on workers that are leaving", [report(1, running=5, known="vwxyz")], "", 1, 1),
+        ("unlimited slots", [report(100)], "", 0, 1),
     ],
 )
-def test_workers_wanted(situation, reports, serving, slots, most, wanted):
-    assert workers_wanted(reports, set(serving), slots, most) == wanted
+def test_workers_for_every_call_at_once(situation, reports, serving, slots, wanted):
+    assert for_calls(reports, set(serving), slots) == wanted
 
 
 def test_a_report_replaces_the_earlier_one_unless_it_was_overtaken():

@@ -23,6 +23,7 @@ from fissile.services.executor.scaling.actions import (
     WakeAt,
 )
 from fissile.services.executor.scaling.base import Assignment
+from fissile.services.executor.scaling.measurements import Measurements
 from fissile.services.executor.scaling.policy import (
     MAX_SURGE_STARTS,
     SURGE_SECONDS,
@@ -60,6 +61,7 @@ NEW_VALUES, KEY_DELETED = revision(values={"key": b"new"}), revision(values={"ot
 D1, D2, ALWAYS_ON = newdeploy(), newdeploy(2), newdeploy(least=2)
 FLOOR = revision(retainPods=3, strategy={"MinScale": 3})
 PENDING = Start(V1)
+SLEEPS = Measurements(call_seconds=1, worker_cores=0)
 EMPTY = [worker(D1.deployment, name) for name in "xy"]
 
 
@@ -87,14 +89,16 @@ def after(seconds):
     return WakeAt(NOW + seconds + TIMER_SLACK_SECONDS)
 
 
-def state(plan, trial=None, running=(), calls=0, *, deferred=False, error="", keep_running=False, **more):
+def state(
+    plan, trial=None, running=(), calls=0, *, deferred=False, error="", keep_running=False, provisioned=0, **more
+):
     """Unless `more` says otherwise, the plan has loaded before and its group is as it should be."""
     defaults = {"demand": [report(calls)] if calls else [], "groups": ()}
     if plan:
         floor = max(plan.spec.function.strategy.min_scale, 1)
         defaults["groups"] = sized(plan, floor) if plan.deployment else (plan.pool,)
         defaults["results"] = {plan.revision: TrialResult(plan.inputs.digest)}
-    assignment = Assignment(plan, trial, deferred, error, keep_running)
+    assignment = Assignment(plan, trial, deferred, error, keep_running, provisioned)
     return Snapshot(assignment=assignment, serving=running, **defaults | more)
 
 
@@ -112,10 +116,14 @@ DECISIONS = {
     "nor does MinScale alone": (state(revision(strategy={"MinScale": 3})), []),
     # Calls.
     "a cold call": (state(V1, calls=1), [StartWorker(V1), RECHECK]),
-    "a cold burst": (state(V1, calls=3), [*[StartWorker(V1)] * 3, RECHECK]),
+    "a cold burst": (state(V1, calls=3), [*[StartWorker(V1)] * 2, RECHECK]),
+    "a cold burst of calls that are known to sleep": (
+        state(V1, calls=3, measured=SLEEPS),
+        [*[StartWorker(V1)] * 3, RECHECK],
+    ),
     "a burst over the concurrency": (state(CAPPED, calls=9), [*[StartWorker(CAPPED)] * 2, RECHECK]),
     "two routers contend for one worker": (
-        state(V1, running=instances(V1), demand=[report(1, 1, known="a"), report(1, known="a", router="b")]),
+        state(V1, running=instances(V1), demand=[report(1, 1, "a"), report(1, 0, "a", router="b")], measured=SLEEPS),
         [StartWorker(V1), StartWorker(V1), RECHECK],
     ),
     "starts in progress count": (state(V1, calls=2, starts=[PENDING, Start(V1, worker="a")]), [RECHECK]),
@@ -127,6 +135,11 @@ DECISIONS = {
         [MarkOffered(frozenset("a")), RECHECK],
     ),
     "and is not replaced once it took the call": (state(ONCE, calls=1, offered=frozenset("a")), [RECHECK]),
+    "provisioned workers start with no call": (state(V1, running=instances(V1), provisioned=3), [StartWorker(V1)] * 2),
+    "and their successors load before calls move": (
+        state(V1, V2, instances(V1, "abc") + instances(V2, "s"), provisioned=3, last_loaded=NOW),
+        [*[StartWorker(V2, trial=True)] * 2, after(SURGE_SECONDS)],
+    ),
     # Backoff.
     "a call during a backoff": (state(V1, calls=2, **backing_off(V1, 1)), [after(1)]),
     "a call as the backoff ends": (state(V1, calls=2, **backing_off(V1, 0)), [StartWorker(V1), RECHECK]),
@@ -195,6 +208,11 @@ KNOWN = {V1.inputs.digest: V1.inputs}
 IDLE_TIMEOUTS = {
     "pooled workers": (state(V1, running=instances(V1, "ab")), [IDLE, IDLE]),
     "the oldest is retained": (state(RETAINS, running=instances(RETAINS, "ab")), [None, IDLE]),
+    "as are the provisioned": (state(V1, running=instances(V1, "abc"), provisioned=2), [None, None, IDLE]),
+    "which keep old values until each has a successor": (
+        state(NEW_VALUES, running=instances(V1, "ab") + instances(NEW_VALUES, "c"), provisioned=2),
+        [IDLE, 0, None],
+    ),
     "nothing serves": (state(None, running=instances(V1)), [0]),
     "the pool is refused": (state(V1, running=instances(V1), pool_refused=True), [0]),
     "which a Deployment outlasts": (state(D1, running=instances(D1), pool_refused=True), [IDLE]),

@@ -4,7 +4,14 @@ import random
 
 import pytest
 
-from fissile.multinode.balancer.placement import RunnerCapacity, ranked, served_elsewhere, shares, surplus_bytes
+from fissile.multinode.balancer.placement import (
+    RunnerCapacity,
+    next_for_cores,
+    ranked,
+    served_elsewhere,
+    shares,
+    surplus_bytes,
+)
 from fissile.multinode.memory import MIB, Reservation, machine_bytes, usable, victims
 from fissile.multinode.protocol import FunctionState, RunnerStatus
 from fissile.protocol.capacity import WorkerAddress
@@ -35,11 +42,33 @@ def node(name, free=0, idle=0, workers=0, full=None, capacity=4):
             [node("a"), node("b")], 1, {"surplus": {"a": 0, "b": 1}.get}, {"b": 1}, id="and where a worker can"
         ),
         pytest.param([node("a", 4)], 1, {"size": 5}, {"a": 1}, id="a runner says that it never fits"),
+        pytest.param(
+            [node("a", 9, workers=2)._replace(at_core_limit=True), node("b", 9)],
+            5,
+            {},
+            {"a": 1, "b": 5},
+            id="full cores",
+        ),
         pytest.param([], 1, {}, {}, id="no runner"),
     ],
 )
 def test_shares(nodes, waiting, extra, expected):
     assert shares(nodes, waiting, **{"size": 1, "slots": 1, "most": None, "surplus": lambda _: 0} | extra) == expected
+
+
+@pytest.mark.parametrize(
+    ("situation", "at_core_limit", "busy", "most", "free", "expected"),
+    [
+        ("its runner's cores are full", True, 2.6, 9, 1, "b"),
+        ("its runner has more", False, 2.6, 9, 1, None),
+        ("its workers are enough", True, 2, 9, 1, None),
+        ("it may have no more", True, 2.6, 2, 1, None),
+        ("no other runner has room", True, 2.6, 9, 0, None),
+    ],
+)
+def test_an_app_takes_on_another_runner_for_its_cores(situation, at_core_limit, busy, most, free, expected):
+    nodes = [node("a", 9, workers=2)._replace(at_core_limit=at_core_limit), node("b", free)]
+    assert next_for_cores(nodes, busy, 1, most) == expected
 
 
 def test_surplus_is_not_asked_for_while_idle_workers_can_make_room():

@@ -117,12 +117,46 @@ async def test_a_router_with_a_backlog_leaves_a_turn_to_another(site, router, mo
     first = router.begin("/hello?hold=a")
     await eventually(lambda: worker.open)
     backlog = router.begin("/hello")
-    await eventually(lambda: len(site.capacity.demands) > 1, "the executor's answer")
+    await eventually(lambda: site.capacity.replies, "the executor's answer")
     site.release("a")
     await first
     assert (await other.ask("/hello")).status == 200
     assert (worker.calls, backlog.done()) == (2, False)
     backlog.cancel()
+
+
+async def test_an_app_s_calls_are_spread_while_they_overlap_and_the_executor_asks_for_it(site, router):
+    await site.function(style="app")
+    await site.serve("rev-1", style="app")
+    workers = [await site.worker(slots=80) for _ in range(3)]
+    site.capacity.offer(*workers, spread=2)
+    held = router.begin("/hello?hold=a")
+
+    async def overlap():
+        await router.ask("/hello")
+        return site.capacity.replies
+
+    await eventually(overlap, "a report of the overlap")
+    assert site.capacity.demands[0].waiting == 0
+    assert site.capacity.demands[0].pace
+    calls = [router.begin("/hello?hold=a") for _ in range(6)]
+    await eventually(lambda: sum(worker.open for worker in workers) == 7)
+    assert [worker.open for worker in workers] == [3, 3, 1]
+    await site.capacity.hears(pace=None)
+    site.release("a")
+    await asyncio.gather(held, *calls)
+
+
+async def test_a_handler_s_overlapping_calls_are_not_reported(site, router):
+    worker = await site.deploy(slots=5)
+    calls = [router.begin("/hello?hold=a") for _ in range(6)]
+    await site.capacity.hears(waiting=1, running=5)
+    assert all(demand.waiting for demand in site.capacity.demands)
+    assert site.capacity.demands[-1].pace.stalled_seconds > 0
+    site.release("a")
+    await asyncio.gather(*calls)
+    await site.capacity.hears(waiting=0, pace=None)
+    assert worker.most_open == 5
 
 
 async def test_spare_workers_are_left_to_go_idle(site, router):

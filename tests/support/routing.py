@@ -202,7 +202,7 @@ class ScriptedExecutor:
     """Keeps each report, and holds it as the real one does."""
 
     def __init__(self):
-        self.demands, self.is_away = [], False
+        self.demands, self.replies, self.is_away = [], 0, False
         self._supply, self._changed = EndpointSet(), asyncio.Event()
 
     def offer(self, *workers, **more):
@@ -220,6 +220,7 @@ class ScriptedExecutor:
                     if {endpoint.worker for endpoint in self._supply.endpoints} - demand.known:
                         break
                     await self._changed.wait()
+        self.replies += 1
         return self._supply
 
     async def hears(self, **expected):

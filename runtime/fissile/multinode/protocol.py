@@ -108,6 +108,9 @@ class FunctionState(Struct, frozen=True, kw_only=True, omit_defaults=True):
     worker_bytes: int = 0  # what each reserves
     idle_bytes: int = 0
     waiting: frozenset[str] = frozenset()  # routers
+    busy_workers: float = 0  # how many the cores that it uses here would keep busy
+    at_core_limit: bool = False
+    lacks_room: str = ""
 
 
 class GroupStatus(Struct, frozen=True, kw_only=True, omit_defaults=True):

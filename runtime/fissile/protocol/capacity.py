@@ -10,11 +10,25 @@ DEMAND_SECONDS = 3.0
 HOLD_SECONDS = 1.0
 
 
+def report_interval(age: float) -> float:
+    """The time until the next look at a load that has lasted for `age` seconds."""
+    return min(max(age / 3, 0.02), 0.25)
+
+
+class Pace(Struct, frozen=True, kw_only=True):
+    """How a function's calls have fared in one router since its last report."""
+
+    call_seconds: float  # for which one holds a slot
+    queued_seconds: float = 0  # for which any waited
+    stalled_seconds: float = 0  # since one last ended
+    router_load: float = 0  # the share of the router's time that is taken, as far as these calls can account for it
+
+
 class Demand(Struct, frozen=True, kw_only=True):
     """One router's whole demand for one function. It replaces that router's earlier report.
 
-    A router reports as soon as a call waits or the number waiting grows, even while an earlier report is
-    still held; again after each reply while calls wait; and once with `waiting` 0, which withdraws it.
+    A router reports while calls wait, even if an earlier report is still held, and while an app's calls overlap.
+    A report with no call waiting and no pace withdraws it.
     """
 
     router: str
@@ -25,6 +39,7 @@ class Demand(Struct, frozen=True, kw_only=True):
     running: int  # this router's calls that are in a worker now
     known: frozenset[str] = frozenset()  # workers that it has and found full
     gone: frozenset[str] = frozenset()  # those of `known` that refused for good, did not respond, or are used up
+    pace: Pace | None = None  # None until it has had a worker to measure
 
 
 class WorkerAddress(Struct, frozen=True, kw_only=True):
@@ -42,6 +57,9 @@ class EndpointSet(Struct, frozen=True, kw_only=True):
     # Set when there is no worker and none can be started now: the waiting calls fail with 503.
     failure: str = ""
     contended: bool = field(default=False, name="rivals")  # another router has calls waiting for the function too
+    spread: int = 0  # calls are to be shared evenly by this many of the first endpoints, so that they use more cores
+    at_core_limit: bool = False  # more workers would not serve the calls sooner
+    lacks_room: str = ""  # why no more can be started for now, if a node is full
 
 
 class CapacityUnavailable(Exception):

@@ -16,6 +16,7 @@ class RunnerCapacity(NamedTuple):
     idle: int  # of other functions' workers
     workers: int = 0  # the function's, with those that are on their way
     full: int = 0  # those of them that the router has found full
+    at_core_limit: bool = False  # more of them would only share the cores that it has
 
 
 def ranked(capacities: Iterable[RunnerCapacity], function: str) -> list[RunnerCapacity]:
@@ -36,15 +37,18 @@ def shares(
 ) -> dict[str, int]:
     """The calls that each runner is to make room for. `capacities` are ranked, and `most` is workers on one runner.
 
-    Free memory on any runner is used before an idle worker is evicted from one. Calls that are left over wait for a
-    slot, wherever one comes free. `surplus` gives the bytes of a runner's busy workers that could give way. It is
-    costly, so it is asked last.
+    Free memory on any runner is used before an idle worker is evicted from one. A runner whose cores are full gets
+    one call, so that it goes on measuring them. Calls that are left over wait for a slot, wherever one comes free.
+    `surplus` gives the bytes of a runner's busy workers that could give way. It is costly, so it is asked last.
     """
     given = dict.fromkeys((each.runner for each in capacities), 0)
     if not slots:
         most, slots = 1, max(waiting, 1)
     for evicting in (False, True):
         for each in capacities:
+            if each.at_core_limit:
+                given[each.runner] = 1
+                continue
             possible = each.workers + (each.free + each.idle * evicting) // size
             more = min(possible, most or possible) - each.full
             taken = max(0, min(waiting, more * slots - given[each.runner]))
@@ -57,6 +61,15 @@ def shares(
         )
         given[best.runner] = 1
     return {runner: calls for runner, calls in given.items() if calls}
+
+
+def next_for_cores(capacities: Sequence[RunnerCapacity], busy_workers: float, size: int, most: int) -> str | None:
+    """The runner that should take on an app whose calls do not wait, but fill the cores of the runners that it has."""
+    warm = [each for each in capacities if each.workers]
+    workers = sum(each.workers for each in warm)
+    if workers < min(busy_workers, most) and all(each.at_core_limit for each in warm):
+        return next((each.runner for each in capacities if not each.workers and each.free >= size), None)
+    return None
 
 
 def served_elsewhere(statuses: Mapping[str, RunnerStatus], runner: str) -> frozenset[str]:

@@ -7,6 +7,7 @@
 """
 
 import asyncio
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -85,27 +86,36 @@ class FunctionPlacer(BaseScaler):
         """Asks runners for workers. A share that has not changed is sent once for each report."""
         plan, runners, states = self.assignment.serving, self._shared.registry.runners, self._states()
         given: dict[str, int] = {}
-        if plan and demand.waiting:
+        is_active = bool(demand.waiting or demand.pace)
+        if plan and is_active:
             usable = [runner for runner in self._runners_for(plan) if not _cannot_start(states.get(runner), plan)]
-            function = plan.spec.function
-            given = placement.shares(
-                self._capacities(usable, states, demand.known - demand.gone),
-                demand.waiting,
-                size=self._size,
-                slots=function.slots,
-                most=None if plan.once_only else function.max_workers,
-                surplus=self._surplus_of,
-            )
+            capacities, function = self._capacities(usable, states, demand.known - demand.gone), plan.spec.function
+            if demand.waiting:
+                most = None if plan.once_only else function.max_workers
+                given = placement.shares(
+                    capacities,
+                    demand.waiting,
+                    size=self._size,
+                    slots=function.slots,
+                    most=most,
+                    surplus=self._surplus_of,
+                )
+            else:
+                most = max(function.strategy.max_scale, 1) if plan.deployment else function.max_workers
+                busy = sum(state.busy_workers for state in states.values())
+                if further := placement.next_for_cores(capacities, busy, self._size, most):
+                    given = {further: 1}
         # Routers learn of each other where the function is warm, so that they take turns at its workers.
-        warm = {runner for runner, state in states.items() if state.endpoints and demand.waiting}
+        warm = {runner for runner, state in states.items() if state.endpoints and is_active}
         earlier, self._shares = self._shares, {}
         for runner in {*given, *warm, *earlier} & runners.keys():
-            waits = runner in given or runner in warm
-            share = Share(uid=self.uid, demand=structs.replace(demand, waiting=given.get(runner, 0)), waits=waits)
+            waits = runner in given or (runner in warm and demand.waiting > 0)
+            its_demand = structs.replace(demand, waiting=given.get(runner, 0))
+            share = Share(uid=self.uid, demand=its_demand, waits=waits)
             is_new = runner in given and runner not in states and self._send(runner, replaces=False)
             if is_new or earlier.get(runner) != share:
                 runners[runner][0].send(f"share {self.uid}", share)
-            if waits:
+            if waits or runner in warm:
                 self._shares[runner] = share
 
     def endpoints(self, router: str) -> EndpointSet:
@@ -118,9 +128,16 @@ class FunctionPlacer(BaseScaler):
             for endpoint in state.endpoints
             if endpoint.revision == plan.revision
         )
-        if endpoints:
-            return EndpointSet(endpoints=endpoints, contended=any(each.waiting - {router} for each in states.values()))
         able = self._runners_for(plan)
+        lacks_room = next((each.lacks_room for each in states.values() if each.lacks_room), "")
+        if endpoints:
+            return EndpointSet(
+                endpoints=endpoints,
+                contended=any(each.waiting - {router} for each in states.values()),
+                spread=0 if plan.deployment else math.ceil(sum(each.busy_workers for each in states.values())),
+                at_core_limit=all(runner in states and states[runner].at_core_limit for runner in able),
+                lacks_room=lacks_room,
+            )
         if runners and not able:
             return EndpointSet(failure=OUTDATED)
         failing = [each for each in states.values() if each.failure and each.serving == plan.revision]
@@ -128,7 +145,7 @@ class FunctionPlacer(BaseScaler):
         fatal = [each for each in failing if plan.revision in each.results and each.results[plan.revision].permanent]
         if not fatal and len(failing) == len(able):
             fatal = failing
-        return EndpointSet(failure=fatal[0].failure if fatal else self.assignment.error)
+        return EndpointSet(failure=fatal[0].failure if fatal else self.assignment.error, lacks_room=lacks_room)
 
     def _runners_for(self, plan: RevisionPlan) -> list[str]:
         return [runner for runner in self._shared.registry.runners if self._can_run(runner, plan)]
@@ -149,7 +166,12 @@ class FunctionPlacer(BaseScaler):
             one = RunnerCapacity(runner, status.capacity_bytes, status.free_bytes, status.idle_bytes)
             if state := states.get(runner):
                 found_full = sum(endpoint.worker in full for endpoint in state.endpoints)
-                one = one._replace(idle=one.idle - state.idle_bytes, workers=state.workers, full=found_full)
+                one = one._replace(
+                    idle=one.idle - state.idle_bytes,
+                    workers=state.workers,
+                    full=found_full,
+                    at_core_limit=state.at_core_limit,
+                )
             capacities.append(one)
         return placement.ranked(capacities, self.uid)
 
@@ -167,7 +189,7 @@ class FunctionPlacer(BaseScaler):
         capacities, size = self._capacities(candidates, states, frozenset()), _size_of(plan)
         if self.assignment.trial is None and capacities[0].workers:
             return capacities[0].runner
-        fresh = [one._replace(workers=0) for one in capacities]
+        fresh = [one._replace(workers=0, at_core_limit=False) for one in capacities]
         return next(iter(placement.shares(fresh, 1, size=size, slots=1, most=None, surplus=self._surplus_of)))
 
     def _wanted_on(self, runner: str) -> Assignment:

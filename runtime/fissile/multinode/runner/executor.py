@@ -275,6 +275,8 @@ class Runner:
             worker_bytes=entry.size,
             idle_bytes=idle_bytes,
             waiting=frozenset(entry.waiting),
+            busy_workers=round(scaler.busy_workers(), 1),
+            at_core_limit=reply.at_core_limit,
         )
 
     def _group_status(self, group: Group) -> GroupStatus:

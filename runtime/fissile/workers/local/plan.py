@@ -18,7 +18,7 @@ class GroupPlan(NamedTuple):
 
 
 def size_of(group: Group, present: int | None) -> int:
-    """Nothing measures load here, so an autoscaling group stays at its floor."""
+    """There is no autoscaler here, so the executor sets the size of an autoscaling group, within its bounds."""
     if group.size == 0:
         return 0
     if not group.autoscaling:

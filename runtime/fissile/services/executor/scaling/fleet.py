@@ -44,7 +44,7 @@ class Fleet(BaseFleet[Scaler]):
         super().__init__()
         self._metrics = Metrics()
         self._scaler_added = Signal()
-        self._on_status_change = on_status_change
+        self._on_status_change, self._agent_of = on_status_change, workers.agent
         self._now = asyncio.get_running_loop().time
         self.groups: Groups = Groups(workers, owner_gone, self._group_changed)
         self.instances = Instances(workers, self._scaler_of, owner_gone, self._instance_gone)
@@ -68,7 +68,7 @@ class Fleet(BaseFleet[Scaler]):
     def _create(self, function: Metadata) -> Scaler:
         self._metrics.watch(function)
         self._scaler_added.notify()
-        return Scaler(function, self._starter, partial(self._on_status_change, function.uid))
+        return Scaler(function, self._starter, partial(self._on_status_change, function.uid), self._agent_of)
 
     def _removed(self, scaler: Scaler) -> None:
         scaler.close()

@@ -1,8 +1,9 @@
 """The scaling policy, as pure functions of a Snapshot: no clock, no timer, no I/O and no mutation.
 
+- A worker is started for calls only if it will shorten their wait, which `need` decides.
 - A new revision, or new values of its Secrets, loads on one worker before any old worker is retired.
 - A function with a Deployment gets as many surge workers of the new revision from a pool, before its calls move. They
-  serve until its own workers are ready.
+  serve until its own workers are ready. Provisioned workers are replaced in the same way.
 - Code that has not been seen to load is tried on one worker at a time, with backoff.
 
 `decide` adds workers and sizes groups. Only a worker's agent knows how long it has been idle, so `Instances` retires
@@ -10,19 +11,20 @@ workers one by one, after asking the agent, by `idle_timeout`.
 """
 
 import heapq
-import math
 from collections.abc import Collection, Iterable, Iterator, Sequence, Set
 from dataclasses import replace
 
 from fissile.protocol.capacity import DEMAND_SECONDS, Demand
 from fissile.services.executor.instances import Instance
 from fissile.services.executor.plan import RevisionPlan
-from fissile.services.executor.scaling import actions
+from fissile.services.executor.scaling import actions, need, sizing
 from fissile.services.executor.scaling.actions import Action
 from fissile.services.executor.scaling.snapshot import Snapshot
 
 # A worker must outlast the trip of the call that it was started for.
 MIN_IDLE_SECONDS = 1
+# With no `idletimeout`, a function's further workers leave this soon, or later if they are slow to start.
+FURTHER_IDLE_SECONDS, FURTHER_IDLE_IN_STARTS = 15, 20
 # A timer may fire a little early, and must find its deadline passed.
 TIMER_SLACK_SECONDS = 0.01
 MAX_SURGE_STARTS = 4  # at once
@@ -47,10 +49,15 @@ def idle_timeout(snapshot: Snapshot, instance: Instance) -> float | None:
         return 0
     function, seconds = serving.spec.function, _idle_seconds(serving)
     if is_interim(instance, serving):
-        return seconds if instance in still_needed(snapshot.serving, serving, snapshot.deployment_size) else 0
+        size = snapshot.deployment_size or snapshot.assignment.provisioned
+        return seconds if instance in still_needed(snapshot.serving, serving, size) else 0
     if serving.deployment is None:
         retained = max(function.retain_pods, snapshot.assignment.provisioned, 1 if serving.shared else 0)
-        return None if retained and instance in oldest(snapshot.ready(serving), retained) else seconds
+        first = oldest(snapshot.ready(serving), max(retained, 1))
+        if instance in first:
+            return None if retained else seconds
+        further = max(FURTHER_IDLE_SECONDS, FURTHER_IDLE_IN_STARTS * snapshot.measured.start_seconds)
+        return min(seconds, further) if function.idletimeout is None else seconds
     if serving.keeps_workers:
         return None
     # The autoscaler decides about single workers, so they are retired only when all have been idle.
@@ -63,7 +70,7 @@ def _starts(snapshot: Snapshot, now: float) -> Iterator[Action]:
     if serving and not (
         snapshot.assignment.error or _call_starts_trial(snapshot) or snapshot.backing_off(serving, now)
     ):
-        wanted += [actions.StartWorker(serving)] * _workers_missing(snapshot, serving)
+        wanted += [actions.StartWorker(serving)] * _workers_missing(snapshot, serving, now)
         if serving.once_only and snapshot.demand and (new := _names(snapshot.ready(serving)) - snapshot.offered):
             yield actions.MarkOffered(new)
     if trial := _active_trial(snapshot):
@@ -77,24 +84,27 @@ def _starts(snapshot: Snapshot, now: float) -> Iterator[Action]:
     yield from map(actions.CancelStart, pending)
 
 
-def _workers_missing(snapshot: Snapshot, plan: RevisionPlan) -> int:
+def _workers_missing(snapshot: Snapshot, plan: RevisionPlan, now: float) -> int:
     """How many workers the serving revision needs from the pool, beside those that are loading."""
     function, ready, loading = plan.spec.function, snapshot.ready(plan), snapshot.loading(plan)
-    if not snapshot.demand:
-        wanted = 0
-    elif plan.deployment:
+    if plan.deployment:
         # A warm spare responds long before a pod of its own could.
-        wanted = int(snapshot.pool_has_spare)
+        wanted = int(snapshot.pool_has_spare and bool(snapshot.demand))
     elif plan.once_only:
         names = _names(ready)
-        wanted = workers_wanted(snapshot.demand, names, function.slots, None)
-        wanted -= used_up(snapshot.demand, names, snapshot.offered)
+        wanted = need.for_calls(snapshot.demand, names, 1) - used_up(snapshot.demand, names, snapshot.offered)
     else:
-        wanted = workers_wanted(snapshot.demand, _names(ready), function.slots, function.max_workers)
+        wanted = sizing.pool_workers(snapshot, plan, now)
     if not ready and any(each.revision == plan.revision for each in snapshot.serving):
         wanted = max(wanted, 1)  # to take over from the workers that have old inputs
     missing = max(wanted, function.min_workers, snapshot.assignment.provisioned) - len(ready) - loading
-    return max(0, missing if snapshot.has_loaded(plan) else min(missing, 1 - loading))
+    if not snapshot.has_loaded(plan):
+        missing = min(missing, 1 - loading)
+    elif not plan.once_only:
+        # Starts that wait for a worker are not called off just because the machine has turned busy.
+        pending = sum(not (start.has_worker or start.trial) for start in snapshot.starts)
+        missing = min(missing, max(need.starts_at_once(snapshot.measured, snapshot.machines) - loading, pending))
+    return max(0, missing)
 
 
 def _call_starts_trial(snapshot: Snapshot) -> bool:
@@ -146,6 +156,8 @@ def _deployment(snapshot: Snapshot, plan: RevisionPlan, now: float) -> Iterator[
             yield actions.RetireIdle()
     else:
         size = 0 if to_zero else None
+    if size and not to_zero:
+        size = max(size, sizing.deployment_workers(snapshot, plan, now))
     if to_zero != snapshot.scaled_to_zero:
         yield actions.MarkScaledToZero(to_zero)
     if (groups := (replace(plan.deployment, size=size),)) != snapshot.groups:
@@ -172,11 +184,13 @@ def _preload(snapshot: Snapshot) -> Iterator[Action]:
 
 
 def _wake(snapshot: Snapshot, now: float) -> Iterator[Action]:
-    """For when time alone changes a decision: a backoff ends, a surge is given up, or a report expires."""
+    """For when time alone changes a decision: a backoff ends, a surge is given up, a peak or a report expires."""
     plans = filter(None, (snapshot.assignment.serving, _active_trial(snapshot)))
     deadlines = [snapshot.backoffs[plan.identity].until for plan in plans if snapshot.backing_off(plan, now)]
     if (trial := snapshot.assignment.trial) and surge_missing(snapshot, trial, now):
         deadlines.append(snapshot.last_loaded + SURGE_SECONDS)
+    if (serving := snapshot.assignment.serving) and sizing.deployment_workers(snapshot, serving, now) > 1:
+        deadlines.append(max(snapshot.measured.peak_ends, now + DEMAND_SECONDS))
     times = [deadline + TIMER_SLACK_SECONDS for deadline in deadlines if deadline > now]
     if snapshot.demand:
         times.append(now + DEMAND_SECONDS)
@@ -202,11 +216,15 @@ def _names(instances: Iterable[Instance]) -> frozenset[str]:
 
 def surge_missing(snapshot: Snapshot, plan: RevisionPlan, now: float) -> int:
     """How many more workers a revision that has passed its trial needs, to carry the calls of the serving one."""
-    serving, strategy = snapshot.assignment.serving, plan.spec.function.strategy
-    if not (serving and serving.deployment and plan.deployment) or plan.revision == serving.revision:
+    serving, function = snapshot.assignment.serving, plan.spec.function
+    if not serving or plan.revision == serving.revision:
         return 0
-    present = sum(each.worker.group == serving.deployment.name for each in snapshot.ready(serving))
-    wanted, loaded = min(present, max(strategy.max_scale, strategy.min_scale)), len(snapshot.ready(plan))
+    if serving.deployment and plan.deployment:
+        present = sum(each.worker.group == serving.deployment.name for each in snapshot.ready(serving))
+        wanted = min(present, max(function.strategy.max_scale, function.strategy.min_scale))
+    else:
+        wanted = min(len(snapshot.ready(serving)), snapshot.assignment.provisioned, function.max_workers)
+    loaded = len(snapshot.ready(plan))
     timed_out = now >= snapshot.last_loaded + SURGE_SECONDS and not snapshot.loading(plan)
     return wanted - loaded if 0 < loaded < wanted and not (timed_out or snapshot.backing_off(plan, now)) else 0
 
@@ -218,7 +236,7 @@ def is_interim(instance: Instance, plan: RevisionPlan) -> bool:
 
 
 def still_needed(serving: Collection[Instance], plan: RevisionPlan, size: int) -> list[Instance]:
-    """The interim workers that keep up the capacity. `size` is that of the function's Deployment, or 0."""
+    """The interim workers that keep up the capacity. `size` is that of its Deployment, or its provisioned workers."""
     ready = [each for each in serving if each.identity == plan.identity]
     # Those of another revision get no calls.
     outdated = [each for each in serving if each.revision == plan.revision and each.identity != plan.identity]
@@ -237,17 +255,3 @@ def oldest(instances: Iterable[Instance], count: int) -> list[Instance]:
 def used_up(reports: Sequence[Demand], serving: Set[str], offered: frozenset[str]) -> int:
     """`onceOnly` workers that came and went since the last report. Each took a call that it still shows as waiting."""
     return len(offered.difference(serving, *(report.known for report in reports))) if reports else 0
-
-
-def workers_wanted(reports: Sequence[Demand], serving: Set[str], slots: int, most: int | None) -> int:
-    """Enough for every call at once, up to `most`."""
-    if not reports:
-        return 0
-    if slots == 0:
-        return 1
-    # Calls on a worker that is on its way out hold no slot that counts.
-    calls = sum(report.waiting + min(report.running, len(report.known & serving) * slots) for report in reports)
-    # A router with nothing waiting reports nothing, so its calls show only as workers that another found full.
-    crowded = max(len(report.known & serving) + math.ceil(report.waiting / slots) for report in reports)
-    wanted = max(math.ceil(calls / slots), crowded)
-    return wanted if most is None else min(wanted, most)

@@ -3,24 +3,26 @@
 import asyncio
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import assert_never
 
 from fissile.base.aio import Deadline, Signal
 from fissile.base.retries import backoff
 from fissile.model.schema.fields import Metadata
-from fissile.protocol.agent import LoadFailed
+from fissile.protocol.agent import AgentControl, LoadFailed, Usage
 from fissile.protocol.capacity import DEMAND_SECONDS, Demand, EndpointSet, WorkerAddress
 from fissile.services.executor.groups import NoRoom, NoWorker
 from fissile.services.executor.inputs import Inputs
 from fissile.services.executor.instances import Instance
 from fissile.services.executor.plan import Identity, RevisionPlan
 from fissile.services.executor.rollout import TrialResult
-from fissile.services.executor.scaling import actions, policy
+from fissile.services.executor.scaling import actions, policy, sizing
 from fissile.services.executor.scaling.base import Assignment, BaseScaler
+from fissile.services.executor.scaling.measurements import Measurements
+from fissile.services.executor.scaling.sampler import SAMPLE_SIZE, Sampler
 from fissile.services.executor.scaling.snapshot import Backoff, Snapshot
 from fissile.services.executor.scaling.starter import Start, Starter
-from fissile.workers.base import Group
+from fissile.workers.base import Group, Worker
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +33,22 @@ class DemandTracker:
     """What each router last reported of one function."""
 
     def __init__(self) -> None:
+        self.measured = Measurements()
         self._reports: dict[str, tuple[Demand, float]] = {}
         self.offered: frozenset[str] = frozenset()  # `onceOnly` workers that have served since the last report
 
     def record(self, demand: Demand, now: float) -> None:
-        earlier = self._reports.get(demand.router)
-        if earlier is None or earlier[1] <= now or earlier[0].sequence <= demand.sequence:
+        earlier, until = self._reports.get(demand.router, (None, 0))
+        if earlier is None or until <= now or earlier.sequence <= demand.sequence:
             self._reports[demand.router] = demand, now + DEMAND_SECONDS
             self.offered = frozenset()
+            # A balancer repeats a report when a runner's share of it changes.
+            if demand.pace and not (earlier and earlier.sequence == demand.sequence):
+                self.measured.record_pace(demand.pace, now)
+
+    def overlapping(self, now: float) -> int:
+        """The calls that run, in the routers that measure a load."""
+        return sum(max(demand.running, 2) for demand, until in self._reports.values() if demand.pace and until > now)
 
     def current(self, now: float) -> list[Demand]:
         """The reports of routers that have calls waiting."""
@@ -47,7 +57,13 @@ class DemandTracker:
 
 
 class Scaler(BaseScaler):
-    def __init__(self, function: Metadata, starter: Starter, on_status_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        function: Metadata,
+        starter: Starter,
+        on_status_change: Callable[[], None],
+        agent_of: Callable[[Worker], AgentControl],
+    ) -> None:
         super().__init__(function)
         self.owner = function.namespace, function.uid
         self.demand = DemandTracker()
@@ -57,6 +73,8 @@ class Scaler(BaseScaler):
         self._on_status_change = on_status_change
         self._timer = Deadline(self.reconcile)
         self._now = asyncio.get_running_loop().time
+        self._sampler = Sampler(starter.background, agent_of, self._workers_to_sample, self._on_sample)
+        self._hurry_from = 0  # waiting calls
         # These are described in Snapshot.
         self._starts: set[Start] = set()
         self._backoffs: dict[Identity, Backoff] = {}
@@ -100,6 +118,9 @@ class Scaler(BaseScaler):
             now = self._now()
             for action in policy.decide(self._snapshot(now), now):
                 self._apply(action)
+            waiting = sum(each.waiting for each in self.demand.current(now))
+            self._sampler.wake(hurry=waiting > self._hurry_from)
+            self._hurry_from = max(self._hurry_from, 2 * waiting) if self.demand.overlapping(now) else 0
             self.changed.notify()
 
     def idle_timeout(self, instance: Instance) -> float | None:
@@ -112,6 +133,9 @@ class Scaler(BaseScaler):
             return EndpointSet(failure=self.assignment.error)
         if serving := [each for each in self._serving() if each.revision == plan.revision]:
             # Workers with old inputs take calls only until one has the new.
+            current = [each for each in serving if each.identity == plan.identity] or serving
+            now = self._now()
+            snapshot = self._snapshot(now)
             return EndpointSet(
                 endpoints=tuple(
                     WorkerAddress(
@@ -121,14 +145,21 @@ class Scaler(BaseScaler):
                         slots=plan.spec.function.slots,
                         once_only=plan.once_only,
                     )
-                    for each in [each for each in serving if each.identity == plan.identity] or serving
-                )
+                    for each in policy.oldest(current, len(current))
+                ),
+                spread=0 if plan.deployment else math.ceil(sizing.busy_workers(snapshot, plan, now)),
+                at_core_limit=sizing.is_at_core_limit(snapshot, plan, now),
             )
         result = self.results.get(plan.revision)
         if result and result.failed and self._now() < self._backoffs.get(plan.identity, Backoff()).until:
             return EndpointSet(failure=result.summary)
         error = self._groups.error(plan.deployment) if plan.deployment else None
         return EndpointSet(failure=self.assignment.error or plan.inputs.masked(str(error or "")))
+
+    def busy_workers(self) -> float:
+        """How many workers the cores that it uses now would keep busy."""
+        plan, now = self.assignment.serving, self._now()
+        return sizing.busy_workers(self._snapshot(now), plan, now) if plan and self.demand.overlapping(now) else 0
 
     def groups_changed(self) -> None:
         serving = self.assignment.serving
@@ -155,9 +186,16 @@ class Scaler(BaseScaler):
         deployment = plan.deployment if plan else None
         members = groups.members(deployment) if deployment else ()
         reported = (each.preloadable for each in instances if plan and each.revision == plan.revision)
+        demand, overlapping = self.demand.current(now), self.demand.overlapping(now)
+        # A pool's spares show where else a worker could be.
+        spares = groups.members(plan.pool) if plan and (demand or overlapping) else ()
+        machines = {worker.machine for worker in (*spares, *(each.worker for each in instances))} - {""}
         return Snapshot(
             assignment=self.assignment,
-            demand=self.demand.current(now),
+            demand=demand,
+            overlapping=overlapping,
+            measured=self.demand.measured,
+            machines=len(machines) or 1,
             serving=self._serving(),
             starts=self._starts,
             results=self.results,
@@ -225,6 +263,9 @@ class Scaler(BaseScaler):
         else:
             self._backoffs.pop(plan.identity, None)
             self._last_loaded = now
+            if loaded := next((each for each in self._serving() if each.worker.name == start.worker), None):
+                is_first = not self._snapshot(now).has_loaded(plan)
+                self.demand.measured.record_start(now - loaded.since, is_first=is_first)
             # A result would make the reconciler move the calls before the surge is complete.
             if not policy.surge_missing(self._snapshot(now), plan, now):
                 self._record(plan, TrialResult(plan.inputs.digest))
@@ -238,6 +279,22 @@ class Scaler(BaseScaler):
         if is_assigned and self.results.get(plan.revision) != result:
             self.results[plan.revision] = result
             self._on_status_change()
+
+    def _workers_to_sample(self) -> list[Worker]:
+        plan, now = self.assignment.serving, self._now()
+        if not (plan and self.has_assignment) or plan.once_only or (plan.deployment and not sizing.follows_cores(plan)):
+            return []
+        if not (self.demand.overlapping(now) or self.demand.current(now)):
+            return []
+        serving = (each for each in self._serving() if each.revision == plan.revision)
+        return [each.worker for each in policy.oldest(serving, SAMPLE_SIZE)]
+
+    def _on_sample(self, usages: Mapping[str, Usage | None]) -> None:
+        plan, busy = self.assignment.serving, self.ready_workers
+        if plan and not plan.deployment:
+            busy = min(busy, math.ceil(self.busy_workers()))
+        self.demand.measured.record_usage(usages, self._now(), busy=busy, starts=len(self._starts))
+        self.reconcile()
 
     def _serving(self) -> list[Instance]:
         return [each for each in self._instances.of(self.owner) if each.serving]

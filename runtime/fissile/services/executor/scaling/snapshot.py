@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from fissile.protocol.capacity import Demand
 from fissile.services.executor.inputs import Inputs
@@ -12,6 +12,7 @@ from fissile.services.executor.instances import Instance
 from fissile.services.executor.plan import Identity, RevisionPlan
 from fissile.services.executor.rollout import TrialResult
 from fissile.services.executor.scaling.base import Assignment
+from fissile.services.executor.scaling.measurements import Measurements
 from fissile.services.executor.scaling.starter import Start
 from fissile.workers.base import Group, Worker
 
@@ -26,6 +27,9 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 
     assignment: Assignment
     demand: Sequence[Demand] = ()  # the reports of routers that have calls waiting
+    overlapping: int = 0  # the calls that run now, as far as routers report them
+    measured: Measurements = field(default_factory=Measurements)
+    machines: int = 1  # that its workers and its pool's are on
     serving: Sequence[Instance] = ()  # those that take calls, of any revision
     starts: Collection[Start] = ()
 

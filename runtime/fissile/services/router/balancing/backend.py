@@ -10,17 +10,18 @@ Invariants:
 import asyncio
 import itertools
 import logging
+from collections.abc import Sized
 from dataclasses import dataclass, field
 from time import monotonic
 
-from fissile.base.aio import Deadline
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background
 from fissile.http.proxy.calls import Refusal
 from fissile.model.resources.function import Function
 from fissile.model.schema.fields import Key
-from fissile.protocol.capacity import DEMAND_SECONDS, Capacity, CapacityUnavailable, Demand, EndpointSet
+from fissile.protocol.capacity import Capacity, EndpointSet
 from fissile.services.router.balancing.call import Call
+from fissile.services.router.balancing.demand import DemandReporter
 from fissile.services.router.balancing.endpoints import Endpoint, EndpointPicker
 from fissile.services.router.balancing.queue import QueueLimits, RequestQueue
 from fissile.services.router.balancing.workers import WorkerIndex
@@ -35,10 +36,6 @@ BUSY_SECONDS = 0.025
 WORKERS_PER_BUSY_STEP = 8
 # With calls waiting at several routers, each leaves a worker to the others after this many such pauses.
 TURN_PAUSES = 20
-# A burst grows by one call at a time, and is reported in steps of this length.
-GROWTH_SECONDS = 0.005
-# An executor that replies at once with nothing new must not be asked in a tight loop.
-RENEWAL_SECONDS = 0.05
 
 
 @dataclass
@@ -57,15 +54,15 @@ class BackendDeps:
 class Backend:
     def __init__(self, function: Function, deps: BackendDeps) -> None:
         self.key: Key = function.key
-        self.running = 0
+        self.running = self.ended = 0
         self.epoch = 0  # rises whenever the watch brings another serving revision
         self.revision = ""
         self.endpoints = EndpointPicker(function.spec.slots)
         self.queue = RequestQueue(deps.queue_limits, self._on_late)
         self._deps = deps
-        self._reporter = DemandReporter(self, deps)
-        self._serving = ""
-        self._is_contended = False
+        self._reporter = DemandReporter(self, deps.capacity, deps.router, deps.sequence, deps.background)
+        self._serving = self._lacks_room = ""
+        self._is_contended = self._is_at_core_limit = self._is_app = self._awaits_overlap = False
         self.update(function)
 
     def update(self, function: Function) -> None:
@@ -89,9 +86,22 @@ class Backend:
             self.epoch += 1
             self._switch_to(serving)
             self._dispatch_queued()
+        self.watch_for_overlap()
+
+    @property
+    def waiting(self) -> Sized:
+        return self.queue.calls
+
+    def can_serve_queue(self) -> bool:
+        return not self._once_only and self._live_workers() > 0
+
+    def watch_for_overlap(self) -> None:
+        slots = self.endpoints.slots
+        self._awaits_overlap = slots == 0 or (self._is_app and slots > 1)
 
     def _set_style(self, style: str) -> None:
         self.preserves_host, self.is_lambda = bool(style) and not self.is_fdk, style.startswith("lambda")
+        self._is_app = style == "app"
         self.is_plain = not (self.is_fdk or self.preserves_host)
 
     def close(self) -> None:
@@ -104,13 +114,17 @@ class Backend:
     def admit(self, call: Call) -> None:
         while (endpoint := self.endpoints.take()) is not None:
             if self._send(call, endpoint):
+                if self._awaits_overlap and self.running > 1:
+                    self._awaits_overlap = False
+                    self._reporter.on_overlap()
                 return
-        is_too_slow = self.queue.would_time_out(self._queue_timeout)
-        if is_too_slow and not self._once_only and self._live_workers() >= self._max_workers:
-            call.fail(failures.OVERLOADED)
+        if self.queue.would_time_out(self._queue_timeout) and not self._can_grow():
+            call.fail(failures.OVERLOADED, self._lacks_room)
             return
         self._wait(call, first=False)
-        self._reporter.update()
+        reporter = self._reporter
+        if not reporter.has_queue or len(self.queue.calls) + self.running >= reporter.news_from:
+            reporter.update()
 
     def withdraw(self, call: Call) -> None:
         self.queue.leave(call)
@@ -123,13 +137,14 @@ class Backend:
         elif self.epoch < 0:
             call.fail(failures.NO_FUNCTION)
         elif call.is_late:
-            call.fail(self._timeout_failure())
+            call.fail(self._timeout_failure(), self._lacks_room)
         else:
             self._wait(call, first=True)
         self._dispatch_queued()
 
     def on_end(self, endpoint: Endpoint) -> None:
         self.running -= 1
+        self.ended += 1
         endpoint.refusals = 0
         if self._once_only:
             self._mark_lost(endpoint)
@@ -140,7 +155,9 @@ class Backend:
         self.endpoints.release(endpoint)
         if self.queue.calls:
             self.queue.record_progress()
-            self._dispatch_queued()
+            self._send_queued()
+            if not self.queue.calls:
+                self._reporter.update()
 
     def _on_worker(self, name: str, new: Worker | None) -> None:
         if new and new.ready and self.revision in new.revisions:
@@ -150,13 +167,15 @@ class Backend:
         elif (endpoint := self.endpoints.get(name)) and (endpoint.watched or new is None or new.stopping):
             endpoint.watched = endpoint.offered = False
             self.endpoints.refresh(endpoint)
+            self._reporter.update(lost_a_worker=True)
 
     def on_endpoints(self, offered: EndpointSet, epoch: int) -> None:
         """`epoch` is the one in which the executor was asked."""
         first = offered.endpoints[0] if offered.endpoints else None
         if epoch != self.epoch and not (first and first.revision == self.revision):
             return
-        self._is_contended = offered.contended
+        self._is_contended, self._is_at_core_limit = offered.contended, offered.at_core_limit
+        self._lacks_room = offered.lacks_room
         if first:
             self._switch_to(first.revision)
             self.endpoints.slots, self._once_only = first.slots, first.once_only
@@ -167,6 +186,7 @@ class Backend:
                 self._add_endpoint(one.worker, one.address, watched=False)
         for endpoint in self.endpoints.all():
             self.endpoints.refresh(endpoint)
+        self.endpoints.spread_over(one.worker for one in offered.endpoints[: offered.spread])
         self._dispatch_queued()
         if offered.failure and self.queue.calls and not self._live_workers():
             log.warning("start failed", extra={"function": self.key, "error": offered.failure})
@@ -185,11 +205,14 @@ class Backend:
             call.fail(failures.QUEUE_FULL)
 
     def _dispatch_queued(self) -> None:
+        self._send_queued()
+        self._reporter.update()
+
+    def _send_queued(self) -> None:
         while self.queue.calls and (endpoint := self.endpoints.take()) is not None:
             call = self.queue.next()
             if not self._send(call, endpoint):
                 self._wait(call, first=True)
-        self._reporter.update()
 
     def _take_refusal(self, endpoint: Endpoint, refusal: Refusal) -> None:
         self.running -= 1
@@ -265,12 +288,15 @@ class Backend:
         call.is_late = True  # if a worker has it now and refuses, it waits no more
         if call in self.queue.calls:
             self.withdraw(call)
-            call.fail(self._timeout_failure())
+            call.fail(self._timeout_failure(), self._lacks_room)
 
     def _timeout_failure(self) -> failures.Failure:
         if self._live_workers():
             return failures.WORKERS_FULL
         return failures.NO_EXECUTOR if self._reporter.failures else failures.START_TIMED_OUT
+
+    def _can_grow(self) -> bool:
+        return self._once_only or not (self._is_at_core_limit or self._live_workers() >= self._max_workers)
 
     def _live_workers(self) -> int:
         return sum(not endpoint.lost for endpoint in self.endpoints.all())
@@ -279,68 +305,3 @@ class Backend:
         while self.queue.calls:
             self.queue.next().fail(failure, detail)
         self._reporter.update()
-
-
-class DemandReporter:
-    """Tells the executor how many calls one function has here, for as long as some of them wait."""
-
-    def __init__(self, backend: Backend, deps: BackendDeps) -> None:
-        self.failures = 0  # reports in a row that no executor replied to
-        self._backend = backend
-        self._deps = deps
-        self._loop = asyncio.get_running_loop()
-        self._timer = Deadline(self._send)
-        self._sent_at = 0.0
-        self._reported = 0  # the calls in the last report; 0 once it is withdrawn
-        self._sent = self._last_reply = 0
-
-    def update(self, *, lost_a_worker: bool = False) -> None:
-        """Call it when the number of waiting calls has changed."""
-        waiting = len(self._backend.queue.calls)
-        if not waiting:
-            if self._reported:
-                self._timer.at(0)
-        elif not self._reported:
-            self._timer.at(0)
-        elif not self.failures and (lost_a_worker or waiting + self._backend.running > self._reported):
-            self._timer.at(self._sent_at + GROWTH_SECONDS)
-
-    def _send(self) -> None:
-        backend, deps = self._backend, self._deps
-        waiting = len(backend.queue.calls)
-        if not waiting and not self._reported:
-            return
-        self._reported = waiting and waiting + backend.running
-        self._sent, self._sent_at = next(deps.sequence), self._loop.time()
-        endpoints = backend.endpoints.all()
-        demand = Demand(
-            router=deps.router,
-            sequence=self._sent,
-            namespace=backend.key[0],
-            function=backend.key[1],
-            waiting=waiting,
-            running=backend.running,
-            known=frozenset(endpoint.name for endpoint in endpoints),
-            gone=frozenset(endpoint.name for endpoint in endpoints if endpoint.lost),
-        )
-        deps.background.spawn("report demand", self._report(demand, backend.epoch))
-
-    async def _report(self, demand: Demand, epoch: int) -> None:
-        try:
-            async with asyncio.timeout(DEMAND_SECONDS * 2):
-                offered = await self._deps.capacity.report(demand)
-        except Exception as error:
-            is_expected = isinstance(error, CapacityUnavailable | TimeoutError)
-            if not self.failures or not is_expected:
-                fields = {"function": self._backend.key, "error": str(error)}
-                log.warning("the executor did not answer", exc_info=not is_expected, extra=fields)
-            self.failures += 1
-            again = self._loop.time() + backoff(self.failures, first=RENEWAL_SECONDS, longest=1)
-        else:
-            self.failures = 0
-            again = self._sent_at + RENEWAL_SECONDS
-            if demand.waiting and demand.sequence > self._last_reply:
-                self._last_reply = demand.sequence
-                self._backend.on_endpoints(offered, epoch)
-        if demand.sequence == self._sent and self._reported:
-            self._timer.at(again)

@@ -5,10 +5,13 @@ Invariant: `_free` holds exactly the workers that are listed, not cooling down, 
 """
 
 from asyncio import TimerHandle
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from fissile.http.proxy.calls import WorkerLink
+
+_OPEN = attrgetter("open")
 
 
 @dataclass(slots=True, eq=False)
@@ -34,6 +37,7 @@ class EndpointPicker:
         self.slots = slots  # 0 is unlimited
         self._by_name: dict[str, Endpoint] = {}
         self._free: list[Endpoint] = []
+        self._spread: list[Endpoint] = []
         self._next = 0
 
     def __len__(self) -> int:
@@ -48,11 +52,21 @@ class EndpointPicker:
     def add(self, endpoint: Endpoint) -> None:
         self._by_name[endpoint.name] = endpoint
 
+    def spread_over(self, names: Iterable[str]) -> None:
+        """While they have room, these workers share the calls evenly."""
+        spread = [self._by_name[name] for name in names if name in self._by_name]
+        self._spread = spread if len(spread) > 1 else []
+
     def take(self) -> Endpoint | None:
         """With slots, the worker that was last to have room, so that spare ones go idle. Without, an even spread."""
         free = self._free
         if not free:
             return None
+        if self._spread and (endpoint := min(self._spread, key=_OPEN)).is_free:
+            endpoint.open += 1
+            if endpoint.open == self.slots:
+                self.refresh(endpoint)
+            return endpoint
         if self.slots:
             endpoint = free[-1]
             if endpoint.open + 1 >= self.slots:
@@ -81,5 +95,6 @@ class EndpointPicker:
 
     def forget(self, endpoint: Endpoint) -> None:
         del self._by_name[endpoint.name]
+        self.spread_over([each.name for each in self._spread])
         self.refresh(endpoint)
         endpoint.link.disconnect()
