@@ -67,6 +67,8 @@ class Function(Callee):
         timeout: int | str | None = None,
         memory: int | str | None = None,
         scale: Mapping[str, int] | str | None = None,
+        provisioned_concurrency: int | None = None,
+        provisioned_schedule: Sequence[Mapping[str, str | int] | str] | None = None,
         executor: Literal["poolmgr", "newdeploy"] | None = None,
         concurrency: int | None = None,
         requests_per_pod: int | None = None,
@@ -110,6 +112,8 @@ class Function(Callee):
         :param timeout: How long one call may take, such as `300` or `"5m"`.
         :param memory: Each worker's memory limit, such as `512` or `"1G"`.
         :param scale: Any of `min` and `max`, the fewest and the most workers, and `calls`, each one's calls at once.
+        :param provisioned_concurrency: For `poolmgr`, workers to start and keep warm with no call.
+        :param provisioned_schedule: Windows with another number, each with `start`, `duration`, `target` and a `name`.
         :param executor: The default is `poolmgr`, or `newdeploy` if `min_scale`, `max_scale` or `target_cpu` is given.
         :param concurrency: For `poolmgr`, the most workers.
         :param requests_per_pod: For `poolmgr`, how many calls a worker takes at once.
@@ -153,6 +157,7 @@ class Function(Callee):
         )
         keys: Json = {"entry": entry, "command": command, "style": style, "env_file": env_file, "secrets": entries}
         keys |= {"timeout": timeout, "memory": memory, "scale": scale, "schedule": schedule, "host": host}
+        keys |= {"provisioned_concurrency": provisioned_concurrency, "provisioned_schedule": provisioned_schedule}
         direct = {"timeout_seconds": timeout_seconds, "resources": (resources or {}).get("limits", {}).get("memory")}
         direct |= {"retain_pods": retain_pods, "concurrency": concurrency, "requests_per_pod": requests_per_pod}
         with self.checking():

@@ -6,6 +6,7 @@ FINALIZER = "fission.io/function-cleanup"
 
 EXECUTOR_TYPE = "executorType"
 MANAGED = "managed"
+PROVISIONED = "fission.io/provisioned"  # "true" on a worker that is kept as provisioned concurrency
 FUNCTION_NAME, FUNCTION_NAMESPACE, FUNCTION_UID = "functionName", "functionNamespace", "functionUid"
 ENVIRONMENT_NAME, ENVIRONMENT_NAMESPACE, ENVIRONMENT_UID = "environmentName", "environmentNamespace", "environmentUid"
 

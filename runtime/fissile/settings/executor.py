@@ -22,6 +22,8 @@ class ExecutorSettings(Settings, frozen=True, kw_only=True):
     # Memory for all the warm workers that have heavy libraries preloaded; 0 turns preloading off.
     preload_mebibytes: int = 1024
     preload_mebibytes_per_namespace: int = 512  # how much of that one namespace may use
+    provisioned_per_function: int = 100  # the most workers that one function's provisioned concurrency keeps
+    provisioned_per_namespace: int = 500  # the most for all of a namespace's functions, which share them fairly
 
 
 EXECUTOR = Role(

@@ -10,6 +10,7 @@ from fissile.cli.framework.command import Invocation
 from fissile.client import manifests
 from fissile.model import names
 from fissile.model.resources.delivery import RETRIES_ANNOTATION
+from fissile.model.resources.provisioned import Window
 from fissile.model.schema.fields import Json
 
 # Fissile keeps its own state in these, and Fn's objects in others. They are not the user's to replace.
@@ -82,6 +83,32 @@ def set_variables(call: Invocation, spec: Json) -> None:
     for name, secret, key in call["env-secret"]:
         variables[name] = {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
     put(spec, "env", list(variables.values()))
+
+
+def provisioned_windows(call: Invocation) -> tuple[Window, ...] | None:
+    """None if the flag is not given. An empty value asks for none."""
+    if "provisioned-schedule" not in call:
+        return None
+    from fissile.client.deploy import config
+
+    try:
+        return config.windows([text for text in call["provisioned-schedule"] if text])
+    except config.Invalid as invalid:
+        raise UserError(f"--provisioned-schedule: {invalid.error.message}", invalid.error.hint) from None
+    except ValueError as wanted:
+        raise UserError(f"--provisioned-schedule takes {wanted}.") from None
+
+
+def set_provisioned(call: Invocation, spec: Json) -> None:
+    """As in Fission, a target of 0 removes the windows too. Beside windows it is a base of zero."""
+    target, windows = call.get("provisioned-concurrency"), provisioned_windows(call)
+    if target == 0 and not windows:
+        spec.pop("provisionedConcurrency", None)
+    elif target is not None or windows is not None:
+        from fissile.client.deploy import config, fields
+
+        given = config.Config(provisioned_concurrency=target, provisioned_schedule=windows)
+        fields.write_function(spec, "", fields.of_config(given))
 
 
 def set_retries(call: Invocation, raw: Json) -> None:

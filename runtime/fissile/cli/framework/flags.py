@@ -34,6 +34,15 @@ RESOURCES = (
     Flag("maxmemory", "The memory limit, in MiB. Otherwise the request", values.whole(0)),
 )
 
+PROVISIONED = (
+    Flag("provisioned-concurrency", "Workers to start and keep warm with no call, for poolmgr", values.whole(0)),
+    Flag(
+        "provisioned-schedule",
+        "A window with another number: 'name=day;start=0 8 * * *;duration=10h;target=5'. They replace the list",
+        repeat=True,
+    ),
+)
+
 WAIT_TIMEOUT = Flag("wait-timeout", "How long to wait", values.duration, default="10m")
 WAIT = (Flag("wait", "Wait until it is live, and fail if it cannot be", values.switch, default="true"), WAIT_TIMEOUT)
 

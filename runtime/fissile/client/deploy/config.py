@@ -17,6 +17,7 @@ from fissile.base.units import parse_duration
 from fissile.client import manifests
 from fissile.client.deploy.projects import STYLES, Choices, Project
 from fissile.model.resources.httptrigger import ROUTE_METHODS
+from fissile.model.resources.provisioned import MAX_WINDOWS, Window, check_start, window_seconds
 from fissile.model.schema.objectmeta import is_dns_label, is_dns_subdomain
 
 MAX_NUMBER = 2**31 - 1
@@ -51,6 +52,8 @@ class Config(NamedTuple):
     timeout: int | None = None  # seconds
     memory: int | None = None  # MiB
     scale: Scale = Scale()
+    provisioned_concurrency: int | None = None
+    provisioned_schedule: tuple[Window, ...] | None = None
     route: bool | str | None = None  # whether it has one, or its one path
     prefix: str | None = None
     host: str | None = None
@@ -206,6 +209,57 @@ def schedule(value: object) -> str:
     return text
 
 
+def windows(value: object) -> tuple[Window, ...]:
+    """Each is a table, or text such as `start=0 8 * * *;duration=10h;target=5`. One with no name is numbered."""
+    items = value if isinstance(value, list | tuple) else [value]
+    found = tuple(_window(item, f"window-{number}") for number, item in enumerate(items, 1))
+    if len(found) > MAX_WINDOWS or len({one.name for one in found}) < len(found):
+        raise ValueError(f"up to {MAX_WINDOWS} windows, each with a name of its own")
+    return found
+
+
+def _window(value: object, name: str) -> Window:
+    wanted = "windows that each have one start, duration and target, as in 'start=0 8 * * *;duration=10h;target=5'"
+    if isinstance(value, str):
+        pairs = [part.partition("=")[::2] for part in value.split(";") if part.strip()]
+    elif isinstance(value, Mapping):
+        pairs = list(value.items())
+    else:
+        raise ValueError(wanted)
+    if not all(given != "" for _, given in pairs):
+        raise ValueError(wanted)
+    found = {}
+    for spelling, given in pairs:
+        key = _known((str(spelling).strip(),), _WINDOW_PARSERS)
+        found[key] = _parsed((str(spelling).strip(),), _WINDOW_PARSERS[key], given)
+    if len(found) < len(pairs) or not found.keys() >= {"start", "duration", "target"}:
+        raise ValueError(wanted)
+    return Window(**{"name": name} | found)
+
+
+def _window_name(value: object) -> str:
+    if not (isinstance(value, str) and 0 < len(name := value.strip()) <= 63 and name.isprintable()):
+        raise ValueError("a string of 1 to 63 characters")
+    return name
+
+
+def _window_start(value: object) -> str:
+    try:
+        check_start(text := schedule(value))
+    except UserError:
+        raise ValueError("a schedule that comes at most once a minute") from None
+    return text
+
+
+def _window_duration(value: object) -> str:
+    """A bare number is refused, as 8 may well mean hours."""
+    try:
+        window_seconds(text := _squeezed(value))
+    except UserError:
+        raise ValueError("a duration such as 10h or 1h30m, from 1s to 8784h") from None
+    return text
+
+
 def variable_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
@@ -337,6 +391,8 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "timeout": seconds,
     "memory": mebibytes,
     "scale": scale,
+    "provisioned_concurrency": _whole(0),
+    "provisioned_schedule": windows,
     "route": route,
     "prefix": _path,
     "host": host,
@@ -344,6 +400,12 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "ingress": _switch,
     "ingress_tls": _label,
     "schedule": schedule,
+}
+_WINDOW_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "name": _window_name,
+    "start": _window_start,
+    "duration": _window_duration,
+    "target": _whole(0),
 }
 # The flags that are spelled unlike their keys.
 _ALIASES: dict[str, tuple[str, Callable[[Any], Any]]] = {
@@ -360,11 +422,14 @@ _MEANT = {
     "main": "entry",
     "cmd": "command",
     "start": "command",
-    "cron": "schedule",
+    "cron": "schedule start",
     "domain": "host",
     "url": "route",
     "path": "prefix",
     "concurrency": "scale.calls calls",
     "min_scale": "scale.min min",
     "max_scale": "scale.max max",
+    "provisioned": "provisioned_concurrency provisioned_schedule",
+    "windows": "provisioned_schedule",
+    "workers": "target",
 }

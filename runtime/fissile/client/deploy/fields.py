@@ -7,6 +7,8 @@ JSON, and None unsets it. Nothing here does I/O.
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec import to_builtins
+
 from fissile.base.errors import UserError
 from fissile.base.units import parse_quantity
 from fissile.client import manifests
@@ -29,6 +31,8 @@ _POOLED: _Places = {
     "scale.min": [("retainPods",), (*_STRATEGY, "MinScale")],
     "scale.max": [("concurrency",)],
     "scale.calls": [("requestsPerPod",)],
+    "provisioned_concurrency": [("provisionedConcurrency", "target")],
+    "provisioned_schedule": [("provisionedConcurrency", "windows")],
 }
 _DEPLOYED: _Places = {"scale.min": [(*_STRATEGY, "MinScale")], "scale.max": [(*_STRATEGY, "MaxScale")]}
 
@@ -39,6 +43,8 @@ def of_config(config: Config) -> Fields:
         "timeout": config.timeout,
         "memory": config.memory and f"{config.memory}Mi",
         **{f"scale.{key}": value for key, value in config.scale._asdict().items()},
+        "provisioned_concurrency": config.provisioned_concurrency,
+        "provisioned_schedule": config.provisioned_schedule and to_builtins(list(config.provisioned_schedule)),
         "host": config.host,
         "methods": config.methods and sorted(config.methods),
         "ingress": True if config.ingress is None and config.ingress_tls else config.ingress,
@@ -92,6 +98,8 @@ def write_function(spec: Json, namespace: str, changes: Mapping[str, Any]) -> No
     places = _places(spec)
     if "scale.calls" not in places and changes.get("scale.calls"):
         raise UserError("Only a poolmgr function has a limit on its calls at once.", "Leave out scale.calls.")
+    if not _is_pooled(spec) and (changes.get("provisioned_concurrency") or changes.get("provisioned_schedule")):
+        raise UserError("Only a poolmgr function has provisioned concurrency.", "Set its fewest workers instead.")
     for key in places.keys() & changes:
         for place in places[key]:
             _put(spec, place, changes[key])
@@ -204,7 +212,7 @@ def _put(parent: Json, path: tuple[str, ...], value: object) -> None:
     """An empty value removes the field, and the objects that this leaves empty."""
     key, *rest = path
     if rest:
-        _put(inner := parent.get(key) or {}, tuple(rest), value)
+        _put(inner := parent[key] if isinstance(parent.get(key), dict) else {}, tuple(rest), value)
         value = inner
     if value:
         parent[key] = value

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from fissile.base.errors import UserError
@@ -13,6 +14,8 @@ from fissile.http.blocking import Unreachable
 from fissile.kube.errors import ApiError
 from fissile.model import builds, rollback
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE, Kind
+from fissile.model.resources.function import Function
+from fissile.model.resources.provisioned import PROVISIONED
 
 DEFAULT_SECONDS = 600
 BLOCKED_SECONDS = 2  # for a controller to notice a fix that was written just before
@@ -31,9 +34,27 @@ def wait_for_function(
     """Until the live spec and code are what calls run. Gives the Revision's name."""
     log = BuildLogFollower(report) if report else None
     revision = wait(lambda: function_progress(api, namespace, name, log), f"Function {name!r}", timeout, report)
-    if report and (notice := rollback.notice(view(FUNCTION, api.get(FUNCTION, namespace, name)))):
-        report(notice)
+    if report:
+        function = view(FUNCTION, api.get(FUNCTION, namespace, name))
+        for notice in filter(None, (rollback.notice(function), _provisioned_notice(api, function))):
+            report(notice)
     return revision
+
+
+def _provisioned_notice(api: Api, function: Function) -> str:
+    """Why it gets fewer provisioned workers than it asks for. It does not wait for them to start."""
+
+    def poll() -> Progress:
+        status = view(FUNCTION, api.get(FUNCTION, *function.key)).status
+        if status.observed_generation < function.metadata.generation:
+            return Progress("waiting")
+        found = status.condition(PROVISIONED)
+        is_short = found and found.reason in ("ProvisionedClamped", "ProvisionedInvalid")
+        return Progress("done", f"Provisioned concurrency: {found.message}" if found and is_short else "")
+
+    with suppress(TimedOut):
+        return wait(poll, "", BLOCKED_SECONDS) if function.spec.provisioned_concurrency else ""
+    return ""
 
 
 def function_progress(api: Api, namespace: str, name: str, log: BuildLogFollower | None = None) -> Progress:

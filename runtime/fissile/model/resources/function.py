@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from msgspec import Meta, convert, field
 
 from fissile.model.pods.safety import pod_rules, unsafe_pod
+from fissile.model.resources.provisioned import ProvisionedConcurrency, window_violations
 from fissile.model.resources.references import foreign_namespace, platform_secret
 from fissile.model.schema.fields import (
     EnvironmentRef,
@@ -129,6 +130,8 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     ] = 0
     once_only: bool = False  # Gives every call a fresh worker.
     retain_pods: int = 0  # Workers to keep when idle, for poolmgr.
+    # Workers to start and keep with no call, for poolmgr. It is in no Revision, so a change replaces no worker.
+    provisioned_concurrency: ProvisionedConcurrency | None = None
     podspec: PodSpec = {}  # Merged into the worker's pod. A container function names its image here.
     protocol: Annotated[Literal["", "fn"], Meta(description="fn: the code is written for one of Fn's FDKs.")] = ""
     style: Style = ""  # How the code is called. Empty is Fission's way. `lambda-v1` gets payload format 1.0, not 2.0.
@@ -232,6 +235,10 @@ class FunctionStatus(Status, frozen=True, kw_only=True):
         LoadFailure()
     )
     rollback: Rollback = Rollback()  # The state of `fissile fn rollback`.
+    start_seconds: int = 0  # The longest that a worker of the loaded Revision took to start. It sets a window's lead.
+    provisioned_spec_target: int = 0  # The workers that provisionedConcurrency asks for now.
+    provisioned_target: int = 0  # As many of those as the limits allow.
+    provisioned_ready: int = 0  # As many of those as are ready.
 
 
 class Function(Resource, frozen=True, kw_only=True):
@@ -283,6 +290,7 @@ _HAS_COMMAND = "has(self.command) && self.command != ''"
 _IS_LAMBDA = "has(self.style) && self.style.startsWith('lambda')"
 _IS_FDK = "has(self.protocol) && self.protocol == 'fn'"
 _IS_CONTAINER = f"has({_STRATEGY}) && has({_STRATEGY}.ExecutorType) && {_STRATEGY}.ExecutorType == 'container'"
+_IS_SCALED = f"has({_STRATEGY}) && has({_STRATEGY}.ExecutorType) && {_STRATEGY}.ExecutorType in {list(_SCALED)}"
 
 
 def _is_lambda(spec: Json) -> bool:
@@ -291,6 +299,10 @@ def _is_lambda(spec: Json) -> bool:
 
 def _is_container(spec: Json) -> bool:
     return bool(spec["InvokeStrategy"].get("ExecutionStrategy", {}).get("ExecutorType") == "container")
+
+
+def _is_scaled(spec: Json) -> bool:
+    return spec["InvokeStrategy"].get("ExecutionStrategy", {}).get("ExecutorType") in _SCALED
 
 
 def _never(message: str, cel: str, is_so: Callable[[Json], object]) -> SchemaRule:
@@ -316,7 +328,7 @@ def _dependencies(function: Function) -> Iterator[tuple[str, str]]:
 def _scale_column(function: Function) -> str:
     spec = function.spec
     if spec.is_pooled:
-        return f"{spec.retain_pods}-{spec.max_workers}"
+        return f"{max(spec.retain_pods, function.status.provisioned_target)}-{spec.max_workers}"
     return f"{spec.strategy.min_scale}-{spec.strategy.max_scale}"
 
 
@@ -355,6 +367,11 @@ FUNCTION = Kind(
             f"{_IS_FDK} && ({_HAS_COMMAND} || has(self.style) && self.style != '')",
             lambda spec: spec.get("protocol") == "fn" and (spec.get("command") or spec.get("style")),
         ),
+        _never(
+            "only poolmgr has provisionedConcurrency: remove it, and set MinScale",
+            f"has(self.provisionedConcurrency) && {_IS_SCALED}",
+            lambda spec: "provisionedConcurrency" in spec and _is_scaled(spec),
+        ),
         _when_scaled("set MinScale to 0 or more", f"{_MIN_SCALE} >= 0", lambda low, _high, _cpu: low >= 0),
         _when_scaled("set MaxScale to 1 or more", f"{_MAX_SCALE} > 0", lambda _low, high, _cpu: high > 0),
         _when_scaled(
@@ -382,7 +399,12 @@ FUNCTION = Kind(
             "It refers to no other namespace and to none of the platform's Secrets, and its pod spec is safe.",
             reach_violations,
         ),
+        AdmissionRule(
+            "Each window of its provisionedConcurrency starts at most once a minute, and lasts 1 second to 366 days.",
+            lambda one: window_violations(one.spec.provisioned_concurrency),
+        ),
     ),
+    once_unknown=("provisionedConcurrency",),
     short_names=("fn",),
     references=_references,
     dependencies=_dependencies,

@@ -24,7 +24,7 @@ SEQUENCE_ANNOTATION = "fissile.dev/sequence"
 class RevisionSpec(Value, frozen=True, kw_only=True):
     function_name: str  # The Function's name.
     function_uid: str  # The Function's uid.
-    function: FunctionSpec  # The Function's spec, without its Package.
+    function: FunctionSpec  # The Function's spec, without its Package and provisionedConcurrency.
     environment: EnvironmentSpec | None = None  # The Environment's spec, without its builder and pool size.
     service_account: str = ""  # The workers' service account.
     code: Archive = Archive()  # The Package's deployment archive.
@@ -75,6 +75,7 @@ def revision_of(function: Function, environment: Environment | None, package: Pa
     """What these three amount to. A container function has no Environment and no Package."""
     # The code itself is in the hash, so which Package carries it makes no difference.
     spec = structs.replace(function.spec, package=structs.replace(function.spec.package, ref=PackageRef()))
+    spec = structs.replace(spec, provisioned_concurrency=None)  # how many workers are kept changes none of them
     return RevisionSpec(
         function_name=function.metadata.name,
         function_uid=function.metadata.uid,

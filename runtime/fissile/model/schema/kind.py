@@ -51,6 +51,8 @@ class Kind(Generic[R]):
     short_names: tuple[str, ...] = ()
     user_written: bool = True  # False if only the platform writes it. Users may then only read it
     rules: tuple[Rule, ...] = ()  # a write that breaks one is refused
+    # Fields of the spec that an earlier release stored unchecked. A value that does not fit counts as unknown still.
+    once_unknown: tuple[str, ...] = ()
     check: Callable[[R], ResourceError | None] | None = None  # its service reports this, and spec folders fail on it
     references: Callable[[R], Iterable[Reference]] | None = None  # a spec folder that lacks one is not valid
     # The kind and name of each object that `spec destroy` and `spec apply --delete` keep while this one stays.
@@ -86,7 +88,15 @@ class Kind(Generic[R]):
 
     def parse(self, raw: Json) -> R:
         """Raises msgspec.ValidationError, which names the field."""
-        view = msgspec.convert(present := without_nulls(raw), self.view)
+        present = without_nulls(raw)
+        try:
+            view = msgspec.convert(present, self.view)
+        except msgspec.ValidationError as error:
+            if not (misfit := next((name for name in self.once_unknown if f"`$.spec.{name}" in str(error)), None)):
+                raise
+            view = self.parse(present | {"spec": present["spec"] | {misfit: None}})
+            vars(view)["unknown"] = (*view.unknown_fields, f"spec.{misfit}")
+            return view
         warns = self.user_written and self.is_custom
         if warns and (found := tuple(_unknown_fields(getattr(view, "spec", None), present.get("spec")))):
             vars(view)["unknown"] = tuple(path for path, _ in found)

@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fissile.base.errors import UserError
-from fissile.cli.common import writing
+from fissile.cli.common import edits, writing
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Argument, Commands, Flag, Invocation
 from fissile.client import manifests
@@ -55,6 +55,7 @@ FLAGS = (
         "The fewest and the most workers, and each one's calls at once: 0-10, or min=1,max=10,calls=20",
         _or_empty(config.scale, Scale(0, 0, 0)),
     ),
+    *flags.PROVISIONED,
     HOST,
     flags.PREFIX,
     Flag(
@@ -172,6 +173,8 @@ def _given(call: Invocation) -> Config:
         timeout=call["timeout"],
         memory=call["memory"],
         scale=call["scale"] or Scale(),
+        provisioned_concurrency=call["provisioned-concurrency"],
+        provisioned_schedule=edits.provisioned_windows(call),
         route=not call["no-route"] if "no-route" in call and not call["url"] else call["url"],
         prefix=manifests.rooted(call["prefix"] or "") or None,
         host=call[HOST.name],

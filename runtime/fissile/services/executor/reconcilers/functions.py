@@ -12,6 +12,7 @@ from fissile.model import names
 from fissile.model.conditions import condition
 from fissile.model.kinds import FUNCTION
 from fissile.model.resources.function import Function, LoadFailure, Rollback
+from fissile.model.resources.provisioned import PROVISIONED
 from fissile.model.schema.fields import Condition, Key
 from fissile.services.context import Context
 from fissile.services.executor import rollout
@@ -19,6 +20,7 @@ from fissile.services.executor.inputs import Blocked
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.reconcilers import eligibility
 from fissile.services.executor.reconcilers.cache import InformerCache
+from fissile.services.executor.reconcilers.provisioning import Provision, Provisioner, provisioned_condition
 from fissile.services.executor.reconcilers.revisions import Revisions, Target
 from fissile.services.executor.rollout import Rollout, TrialResult
 from fissile.services.executor.scaling.base import Assignment, BaseFleet, BaseScaler
@@ -29,7 +31,7 @@ from fissile.settings.executor import ExecutorSettings
 REPLACEMENT_SECONDS, MISSING_INPUT_SECONDS = 2.0, 15.0
 # After this a deleted function's finalizer no longer waits for its last calls.
 CLEANUP_SECONDS = 10.0
-_OPTIONAL_CONDITIONS = ("PackageReady", "SettingsHonoured", "WorkersStable")
+_OPTIONAL_CONDITIONS = ("PackageReady", "SettingsHonoured", "WorkersStable", PROVISIONED)
 
 
 @dataclass
@@ -44,8 +46,13 @@ class _Pass:
     serving_blocked: Blocked | None = None
     rollout: Rollout = field(init=False)
     deferred: bool = False
+    provision: Provision | None = None
     done: bool = False  # the remaining phases are skipped
     requeue_after: float = 0
+
+    @property
+    def provisioned(self) -> int:
+        return self.provision.workers if self.provision else 0
 
 
 class FunctionReconciler:
@@ -55,6 +62,7 @@ class FunctionReconciler:
         self._store, self._settings, self._cache = context.store, settings, cache
         self._fleet, self._groups = fleet, fleet.groups
         self._revisions = Revisions(context, cache)
+        self._provisioner = Provisioner(settings, cache)
         self._input_missing_since: dict[Key, float] = {}
         self._deleted_since: dict[Key, float] = {}
         self._now = asyncio.get_running_loop().time
@@ -75,6 +83,7 @@ class FunctionReconciler:
             self._resolve_serving,
             self._await_replaced_input,
             self._decide_rollout,
+            self._provision,
             self._assign,
             self._publish_status,
             self._reconcile_finalizer,
@@ -87,7 +96,9 @@ class FunctionReconciler:
         if function is None or function.metadata.deletion_timestamp:
             self._forget(key)
             return None
-        return await self._run(function, self._resolve_serving, self._await_replaced_input, self._assign_from_status)
+        return await self._run(
+            function, self._resolve_serving, self._await_replaced_input, self._provision, self._assign_from_status
+        )
 
     async def _run(self, function: Function, *phases: Callable[[_Pass], Awaitable[None]]) -> float | None:
         state = _Pass(function, self._fleet.scaler(function.metadata))
@@ -95,7 +106,8 @@ class FunctionReconciler:
             await phase(state)
             if state.done:
                 break
-        return state.requeue_after or None
+        recheck = state.provision and self._provisioner.recheck_after(function.key, state.provision)
+        return min(filter(None, (state.requeue_after, recheck)), default=None)
 
     async def _resolve_target(self, state: _Pass) -> None:
         state.target = await self._revisions.target(state.function)
@@ -138,10 +150,13 @@ class FunctionReconciler:
         elif state.serving is None:
             state.serving_blocked = state.serving_blocked or target.blocked
 
+    async def _provision(self, state: _Pass) -> None:
+        state.provision = self._provisioner.provision(state.function, state.serving)
+
     async def _assign(self, state: _Pass) -> None:
         target, serving = state.target, state.serving
         trial = target.plan if state.rollout.needs_trial else None
-        if trial and serving and target.name == target.latest:
+        if trial and serving and target.name == target.latest and not state.function.spec.provisioned_concurrency:
             state.deferred = state.scaler.idle and _can_defer(trial, serving)
         self._assign_to_scaler(state, trial, str(state.serving_blocked or ""))
 
@@ -162,11 +177,16 @@ class FunctionReconciler:
             if name in results and (error := results[name].error)
         )
         served = state.serving.spec.function if state.serving else None
+        conditions, workers = [ready, loaded, *self._optional_conditions(state)], state.scaler.ready_workers
+        if state.provision:
+            conditions.append(
+                provisioned_condition(state.provision, workers, ready.message * (ready.status == "False"))
+            )
         written = await publish(
             self._store,
             FUNCTION,
             function,
-            [ready, loaded, *self._optional_conditions(state)],
+            conditions,
             drop=_OPTIONAL_CONDITIONS,
             serving_revision=decision.serving,
             serving_style=function.status.serving_style if served is None else "app" if served.is_app else served.style,
@@ -174,6 +194,10 @@ class FunctionReconciler:
             loaded_revision=decision.loaded,
             load_error=next(load_errors, LoadFailure()),
             rollback=target.rollback,
+            start_seconds=self._start_seconds(state, ready),
+            provisioned_spec_target=state.provision.wanted.workers if state.provision else 0,
+            provisioned_target=state.provisioned,
+            provisioned_ready=min(workers, state.provisioned),
         )
         state.done = written is not None  # our copy is stale, and the write causes another pass
 
@@ -186,7 +210,16 @@ class FunctionReconciler:
     def _assign_to_scaler(self, state: _Pass, trial: RevisionPlan | None, error: str) -> None:
         """While a missing input may yet come back, calls wait and do not fail."""
         state.requeue_after = grace = 0 if state.serving else self._grace_left(state, MISSING_INPUT_SECONDS)
-        state.scaler.assign(Assignment(state.serving, trial, state.deferred, "" if grace else error, bool(grace)))
+        error, provisioned = "" if grace else error, state.provisioned if state.serving else 0
+        state.scaler.assign(Assignment(state.serving, trial, state.deferred, error, bool(grace), provisioned))
+
+    def _start_seconds(self, state: _Pass, ready: Condition) -> int:
+        """Time in which the code does not load, or a trial waits for a call, says nothing of how long a start takes."""
+        function, result = state.function, state.scaler.results.get(state.target.name)
+        is_tried = state.rollout.needs_trial and not state.deferred and not (result and result.failed)
+        is_warmed = ready.status == "True" and state.provisioned > 0
+        missing = max(state.provisioned - state.scaler.ready_workers, 0) if is_warmed else None
+        return self._provisioner.start_seconds(function, state.target.name * is_tried, state.rollout.loaded, missing)
 
     def _grace_left(self, state: _Pass, seconds: float) -> float:
         """What is left of that time since an input of the serving revision went missing."""
@@ -240,6 +273,7 @@ class FunctionReconciler:
 
     def _forget(self, key: Key) -> None:
         self._fleet.forget(key)
+        self._provisioner.forget(key)
         self._input_missing_since.pop(key, None)
         self._deleted_since.pop(key, None)
 

@@ -46,6 +46,7 @@ _CODE_FLAGS = (
     ),
     Flag("onceonly/yolo", "A fresh worker for every call, for poolmgr", values.switch),
     Flag("retainpods", "Workers to keep when idle, for poolmgr", values.whole(0), default="0"),
+    *flags.PROVISIONED,
     *_SETTINGS,
     flags.ENVIRONMENT_NAMESPACE,
 )
@@ -97,8 +98,10 @@ def create(call: Invocation) -> None:
     function = writing.draft(call, FUNCTION, manifests.function(namespace, environment, package, call["entrypoint"]))
     _edit_settings(call, function, creating=True)
     _edit_start(call, function["spec"])
-    if view(FUNCTION, function).spec.is_app and "requestsperpod" not in call:
-        function["spec"].pop("requestsPerPod", None)
+    # The platform would take a default that is written down for the user's choice.
+    for flag in ("requestsperpod", "idletimeout"):
+        if flag not in call:
+            del function["spec"][_FIELDS[flag]]
     writing.check(function)
     routes = []
     if call["url"] or call["prefix"]:
@@ -279,6 +282,7 @@ def _edit_settings(call: Invocation, raw: Json, *, creating: bool) -> None:
     fields = {"executortype": "ExecutorType", "specializationtimeout": "SpecializationTimeout"}
     edits.copy_flags(call, strategy, fields, creating=creating)
     _edit_scale(call, strategy)
+    edits.set_provisioned(call, spec)
 
 
 def _edit_scale(call: Invocation, strategy: Json) -> None:
