@@ -82,7 +82,7 @@ def test_fn_create_guesses_no_style_and_no_command(fissile, run, space):
     create = "fn create --name shop --env python --code shop"
     assert "Leave out" in fissile.refuses(f"{create} --command a --entry b")
     for flags, expected, slots in (
-        ("", ("", "", ""), 1),
+        ("", ("", "", ""), None),
         ("--style app", ("", "app", ""), None),
         ("--command b --rpp 3", ("", "app", "b"), 3),
     ):

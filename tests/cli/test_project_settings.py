@@ -80,6 +80,45 @@ def test_what_dev_sets_on_a_function_that_it_makes_goes_at_the_next_deploy(run, 
     assert (spec.get("functionTimeout") == 86400, spec.get("env") or None) == (False, None)
 
 
+def test_provisioned_concurrency_comes_from_the_file_and_from_flags(fissile, run, space):
+    def after(line):
+        run(line)
+        return space.spec(FUNCTION, "shop").get("provisionedConcurrency")
+
+    day = {"name": "window-1", "start": "0 8 * * *", "duration": "10h", "target": 5}
+    flag = "--provisioned-schedule 'start=0 8 * * *; duration=10h; target=5'"
+    shop("provisioned_concurrency = 1\n[[provisioned_schedule]]\nstart = '0 8 * * *'\nduration = '10h'\ntarget = 5")
+    assert after("deploy shop") == {"target": 1, "windows": [day]}
+    shop("")
+    assert after("deploy shop") is None
+    assert after(f"deploy shop {flag}") == {"windows": [day]}
+    update = "fn update --name shop"
+    assert after(f"{update} --provisioned-concurrency 2") == {"target": 2, "windows": [day]}
+    assert after(f"{update} --provisioned-schedule ''") == {"target": 2}
+    assert "only poolmgr" in fissile.refuses(f"{update} --executortype newdeploy")
+    assert after(f"{update} --provisioned-concurrency 0 {flag}") == {"windows": [day]}
+    assert after(f"{update} --provisioned-concurrency 0") is None
+
+
+@pytest.mark.parametrize(
+    ("window", "words"),
+    [
+        ("start=@daily;duration=8;target=1", "duration takes a duration such as 10h"),
+        ("start=8:00;duration=8h;target=1", "start takes a cron expression"),
+        ("start=@every 5s;duration=8h;target=1", "at most once a minute"),
+        ("start=@daily;duration=8h;target=-1", "target takes a whole number"),
+        ("cron=@daily;duration=8h;target=1", "Did you mean start?"),
+        ("start=@daily;duration=8h", "one start, duration and target"),
+        ("start=@daily;duration=8h;target=1;target=2", "one start, duration and target"),
+        ("0 8 * * *", "one start, duration and target"),
+    ],
+)
+def test_a_bad_window_is_named(window, words):
+    with pytest.raises(config.Invalid) as invalid:
+        config.parse({"provisioned_schedule": [window]})
+    assert words in str(invalid.value.error)
+
+
 def test_each_key_is_a_flag():
     spellings = deploy.commands.by_name[""].by_spelling
     assert [key for key in config.PARSERS if f"--{key.replace('_', '-')}" not in spellings] == []

@@ -127,6 +127,9 @@ _GO_CONTAINER = {"name": "subject", "resources": {}}
 _CONTAINER = _scaled("container", MaxScale=1).change
 _GO_POD = {"container": _GO_CONTAINER, "podspec": {"containers": [_GO_CONTAINER]}}
 _GO_STRATEGY = {"ExecutorType": "", "MinScale": 0, "MaxScale": 0, "TargetCPUPercent": 0, "SpecializationTimeout": 0}
+_PROVISIONED = "spec.provisionedConcurrency"
+_WINDOWS = f"{_PROVISIONED}.windows"
+_WINDOW = {"name": "day", "start": "CRON_TZ=Europe/Paris 0 8 * * 1-5", "duration": "1h30m", "target": 0}
 _KEY = {"name": "login", "key": "user"}
 _RESERVED = ["/router-healthz", "/readyz", "/_version", "/auth/login", "/fission-function/x"]
 
@@ -218,6 +221,13 @@ SCHEMA = [
         )
     ),
     # Function
+    *_field(FUNCTION, f"{_PROVISIONED}.target", [0, 3], [-1, "3"]),
+    *_field(FUNCTION, _WINDOWS, [[], [_WINDOW]], [[_WINDOW | {"name": f"w{n}"} for n in range(33)]]),
+    *_field(FUNCTION, _WINDOWS, [], [[_WINDOW, _WINDOW]], f"{_WINDOWS}[1]"),
+    *_field(FUNCTION, _WINDOWS, [], [[_WINDOW | {"name": name}] for name in ("", "x" * 64)], f"{_WINDOWS}[0].name"),
+    *_field(FUNCTION, _WINDOWS, [], [[_WINDOW | {"target": one}] for one in (-1, None)], f"{_WINDOWS}[0].target"),
+    *_field(FUNCTION, _PROVISIONED, [{"target": 1}], **_scaled("poolmgr").change),
+    *_field(FUNCTION, _PROVISIONED, [], [{"target": 1}], "spec", **_scaled("newdeploy", MaxScale=1).change),
     *_field(FUNCTION, "spec.InvokeStrategy.StrategyType", ["execution"], ["other"]),
     *_field(FUNCTION, "spec.InvokeStrategy.ExecutionStrategy.ExecutorType", ["poolmgr"], ["lambda"]),
     Row(FUNCTION, {"spec.InvokeStrategy.ExecutionStrategy": {"ExecutorType": "container", "MaxScale": 1}}, "spec"),
@@ -307,6 +317,12 @@ _KEDA = {"spec.mqtkind": "keda"}
 # The schema accepts all of these.
 ADMISSION = [
     *ZERO_VALUES,
+    Row(FUNCTION, {_WINDOWS: [_WINDOW]}),
+    *(
+        Row(FUNCTION, {_WINDOWS: [_WINDOW | {field: value}]}, f"{_WINDOWS}[0].{field}")
+        for field, values in (("start", ["8:00", "* * * * * *", "@every 59s"]), ("duration", ["8", "0s", "8785h"]))
+        for value in values
+    ),
     *(
         Row(kind, {path: pod}, path + fault)
         for kind, path in (

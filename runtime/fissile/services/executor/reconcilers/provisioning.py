@@ -72,7 +72,8 @@ class Provisioner:
         key, now, seconds = function.key, self._now(), function.status.start_seconds
         revision, since = self._trials.get(key, ("", now))
         if revision and revision == loaded != function.status.loaded_revision:
-            seconds = max(math.ceil(now - since), 1)
+            # Provisioned workers are all replaced before the calls move.
+            seconds = max(math.ceil((now - since) / max(function.status.provisioned_ready, 1)), 1)
         elif not tried:  # not before, as the write of the status may fail
             self._trials.pop(key, None)
         elif tried != revision:
