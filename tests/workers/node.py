@@ -35,8 +35,8 @@ def start_bare_node(home, mode, image=PYTHON.image):
 
 
 async def serve(home, mode, image):
-    async with local_site(Path(home), sandbox=mode == "sandbox") as site:
-        group = site.group(template=replace(PYTHON, image=image))
+    async with local_site(Path(home), sandbox=mode.endswith("sandbox")) as site:
+        group = site.group(template=replace(PYTHON, image=image), forked=mode.startswith("forked"))
         worker = await site.serving(group)
         await site.workers.remove(group.namespace, group.name)
         await site.until(lambda: len(site.workers.all()) == 1)

@@ -79,6 +79,7 @@ class Group:
     version: str
     size: int | None
     autoscaling: Autoscaling | None = None
+    forked: bool = False  # a pool of one revision, whose members a node forks from one process where it can
     labels: Mapping[str, str] = field(default_factory=dict)
     annotations: Mapping[str, str] = field(default_factory=dict)
 
@@ -120,6 +121,10 @@ class Worker:
         return self.namespace, self.name
 
 
+# Whether a group's workers can be forked: not here, once a fork server has started, or at once.
+Forking = Literal["never", "cold", "ready"]
+
+
 class Unrunnable(ConditionError):
     """No retry will help: the allow-list refuses the pod, or this target lacks what it needs."""
 
@@ -152,6 +157,8 @@ class Workers(WorkerDirectory, Protocol):
 
         Raises Unrunnable.
         """
+
+    def forking(self, group: Group) -> Forking: ...
 
     async def remove(self, namespace: str, group: str) -> None:
         """Workers claimed from it stay. A missing group is no error."""
@@ -201,6 +208,9 @@ class WorkerFeed:
 
     def groups(self) -> Collection[GroupState]:
         return ()
+
+    def forking(self, group: Group) -> Forking:
+        return "never"
 
     def subscribe_groups(self, on_change: Callable[[GroupState], None]) -> None:
         self._group_subscribers.append(on_change)

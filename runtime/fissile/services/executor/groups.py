@@ -1,6 +1,7 @@
 """The pool manager: keeps the groups that Functions and Environments hold, and hands out their empty workers.
 
 - A group is as large as its largest holder asks, and grows for a while when starts wait on it.
+- A pool of forks keeps no spares: it has a member for each start that waits, at once.
 - It never shrinks under a worker that has been taken but not yet claimed, which could be the one to go.
 - Calls are served before trials, and among them the function that has the fewest workers, so a flood starves nobody.
 """
@@ -14,7 +15,7 @@ from typing import NoReturn, Protocol
 from fissile.base.errors import ConditionError
 from fissile.control.queue import WorkQueue
 from fissile.model.schema.fields import Key
-from fissile.workers.base import Group, GroupState, Unrunnable, Worker, Workers
+from fissile.workers.base import Forking, Group, GroupState, Unrunnable, Worker, Workers
 
 # The most workers that a pool starts at once for waiting calls. Quick calls are done before most would be up.
 MOST_STARTING = 16
@@ -72,6 +73,10 @@ class _Entry:
     error: NoWorker | None = None
     unhonoured: list[str] = field(default_factory=list)
     was_wanted: bool = False
+
+    @property
+    def is_forked(self) -> bool:
+        return bool(self.borrowed and self.borrowed.forked)
 
     def spare(self) -> Worker | None:
         free = (worker for name, worker in self.members.items() if name not in self.taken)
@@ -142,6 +147,9 @@ class Groups:
     def has_spare(self, group: Group) -> bool:
         return self._peek(group).spare() is not None
 
+    def forking(self, group: Group) -> Forking:
+        return self._workers.forking(group)
+
     def awaited(self, key: Key) -> int:
         """How many of a group's members have been taken or are waited for. Any more are spares."""
         entry = self._entries.get(key)
@@ -165,7 +173,7 @@ class Groups:
         entry.ranks[waiter] = rank
         self._hand_out(entry)
         if not waiter.done():
-            self._queue.add_after(key, GROW_AFTER_SECONDS if entry.members else 0)
+            self._queue.add_after(key, GROW_AFTER_SECONDS if entry.members and not group.forked else 0)
         try:
             return await waiter
         except asyncio.CancelledError:
@@ -196,7 +204,7 @@ class Groups:
             entry = self._entries[key]
             entry.members[worker.name] = worker
             self._hand_out(entry)
-        if worker.error or entry.failing_since is not None:
+        if worker.error or entry.failing_since is not None or (entry.is_forked and worker.name not in entry.members):
             self._queue.add(key)
         # Not the functions that only draw on a pool, of which there may be thousands.
         if (group := next(iter(entry.holders.values()), None)) and group.owner["uid"] in entry.holders:
@@ -241,6 +249,9 @@ class Groups:
         return 1 if burst or (entry.failing_since is not None and not error) else None
 
     def _burst(self, entry: _Entry) -> int:
+        if entry.is_forked:
+            awaited = len(entry.calls) + len(entry.trials) + len(entry.taken)
+            return max(awaited, len(entry.members)) if entry.taken else awaited
         needed = min(len(entry.calls) + len(entry.trials), MOST_STARTING)
         if needed or entry.taken:
             entry.burst_until = self._now() + SHRINK_AFTER_SECONDS

@@ -76,6 +76,13 @@ class RevisionPlan:
         return self._own_pool(self._template_with_variables)
 
     @cached_property
+    def fork_pool(self) -> Group:
+        """For this revision's further workers, on a node that can fork them."""
+        own = self._own_pool(self._template)
+        name = names.pool_name(self.function, digest([own.version, self.function.uid, self.revision]))
+        return replace(own, name=name, forked=True)
+
+    @cached_property
     def deployment(self) -> Group | None:
         function = self.spec.function
         if function.is_pooled:

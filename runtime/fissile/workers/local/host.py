@@ -17,7 +17,7 @@ from fissile.workers.local.launch_spec import LaunchSpec
 from fissile.workers.local.process import Launch
 from fissile.workers.local.process_tree import WORKER_DIR_VARIABLE
 from fissile.workers.local.sandbox import mounts
-from fissile.workers.local.sandbox.bubblewrap import NoSandbox, Sandbox
+from fissile.workers.local.sandbox.bubblewrap import FOR_FORK_SERVER, NoSandbox, Sandbox
 from fissile.workers.local.sandbox.mounts import Mounts, Volumes
 from fissile.workers.local.work_dirs import WorkDirs, WorkerDirs
 
@@ -35,6 +35,7 @@ class Host:
         self.commands: dict[str, list[str]] = {}  # of the prepared servers, and of builders' interpreters
         self._preparing = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self._turn = itertools.count()
+        self.no_forks_until = 0.0  # by the loop's clock
 
     @cached_property
     def sandbox(self) -> Sandbox | NoSandbox:
@@ -56,8 +57,26 @@ class Host:
                     raise Unrunnable("MissingInterpreter", str(error)) from None
 
     def launch(
-        self, command: list[str], spec: LaunchSpec, folders: WorkerDirs, variables: dict[str, str], writable: Volumes
+        self,
+        command: list[str],
+        spec: LaunchSpec,
+        folders: WorkerDirs,
+        variables: dict[str, str],
+        writable: Volumes,
+        *,
+        forks: bool = False,
     ) -> Launch:
+        variables = self.variables(folders, variables)
+        if forks:  # Each worker writes its own mark over this one.
+            variables[WORKER_DIR_VARIABLE] = str(folders.of_fork("-" * 8).root)
+        if isinstance(box := self.sandbox, Sandbox):
+            binds = [*self._bind_arguments(box, command, spec), *(FOR_FORK_SERVER if forks else ())]
+            command = box.wrap(command, variables, binds, folders, self.work_dirs.network, writable, spec.memory)
+            variables = {WORKER_DIR_VARIABLE: variables[WORKER_DIR_VARIABLE]}
+        return Launch(command, variables, folders.scratch, cores=self.cores(spec.cpu))
+
+    def variables(self, folders: WorkerDirs, given: dict[str, str]) -> dict[str, str]:
+        """All that a server starts with."""
         places = [str(path) for path in (folders.sockets, folders.secrets, folders.configs, folders.scratch)]
         if isinstance(self.sandbox, Sandbox):
             places = [mounts.SOCKETS, mounts.SECRETS, mounts.CONFIGS, mounts.SCRATCH]
@@ -74,12 +93,7 @@ class Host:
             "FISSILE_CONFIGS_DIR": configs,
             WORKER_DIR_VARIABLE: str(folders.root),
         }
-        variables = defaults | variables | fixed
-        if isinstance(box := self.sandbox, Sandbox):
-            binds = self._bind_arguments(box, command, spec)
-            command = box.wrap(command, variables, binds, folders, self.work_dirs.network, writable, spec.memory)
-            variables = {WORKER_DIR_VARIABLE: fixed[WORKER_DIR_VARIABLE]}
-        return Launch(command, variables, folders.scratch, cores=self._cores(spec.cpu))
+        return defaults | given | fixed
 
     def _bind_arguments(self, box: Sandbox, command: list[str], spec: LaunchSpec) -> list[str]:
         """Cached only briefly, as the machine gains programs while the node runs."""
@@ -91,7 +105,7 @@ class Host:
             self._binds[builtin] = now + BINDS_CACHE_SECONDS, binds
         return binds
 
-    def _cores(self, limit: float) -> list[int]:
+    def cores(self, limit: float) -> list[int]:
         """Workers take turns at the cores, so that limited ones do not all share the first."""
         if not limit or not CAN_PIN_CORES:
             return []

@@ -34,6 +34,7 @@ class Launch:
     folder: Path
     cleanup: Sequence[str] = ()  # run by the watcher before it kills the group
     cores: Collection[int] = ()
+    descriptors: Collection[int] = ()  # handed over: the process inherits them, and the node's are closed
 
 
 class ProcessGroup:
@@ -86,6 +87,7 @@ class ProcessGroup:
                 cwd=launch.folder,
                 env=launch.variables,
                 start_new_session=True,
+                pass_fds=launch.descriptors,
             )
         except (OSError, ValueError) as error:
             output.write(f"{error}\n".encode())
@@ -93,7 +95,8 @@ class ProcessGroup:
             self._call_on_loop(self.exited.set_result, 127)
             return
         finally:
-            os.close(watched)
+            for descriptor in (watched, *launch.descriptors):
+                os.close(descriptor)
         self.pid = process.pid
         threading.Thread(target=self._copy, args=(process.stdout, output), daemon=True).start()
         self._call_on_loop(self.exited.set_result, process.wait())

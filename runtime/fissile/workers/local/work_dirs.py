@@ -9,7 +9,7 @@ from pathlib import Path
 
 # macOS allows 104 bytes with the closing NUL, and Linux 108.
 MAX_SOCKET_PATH = 103
-_LONGEST_BELOW_ROOT = len("/0123456789ab/control.sock")
+_LONGEST_BELOW_ROOT = len("/0123456789ab/0123456789ab/control.sock")  # a forked worker's
 _OUTSIDE_PREFIX = "fissile-sockets-"
 
 
@@ -24,6 +24,10 @@ class WorkerDirs:
         self.staging = root / "staging"
         self.scratch = root / "tmp"
         self.iofs = root / "iofs"  # where an FDK's container makes its socket
+
+    def of_fork(self, worker: str) -> "WorkerDirs":
+        """A forked worker's folders are inside its fork server's. All such roots are of one length."""
+        return WorkerDirs(self.code / worker[-8:], self.sockets / secrets.token_hex(6))
 
     def create(self) -> None:
         for private in (self.root, self.sockets, self.staging, self.scratch):

@@ -23,6 +23,7 @@ from fissile.store.base import Store
 from fissile.workers.base import Group, Unrunnable, Worker
 from fissile.workers.local import loopback, ports, process_tree
 from fissile.workers.local.containers.engine import Engine, free_port, until_listening
+from fissile.workers.local.forks import CannotFork, ForkedProcess, ForkServer
 from fissile.workers.local.host import Host
 from fissile.workers.local.launch_spec import LaunchSpec
 from fissile.workers.local.logfiles import LogFile
@@ -32,6 +33,8 @@ from fissile.workers.local.variables import MissingVariable, resolve
 
 PROCESS_START_SECONDS = 120
 CONTAINER_START_SECONDS = 600  # it may have to be pulled
+
+Process = ProcessGroup | ForkedProcess
 
 
 class _LogLinkingAgent(Agent):
@@ -60,6 +63,7 @@ class LocalWorker:
         engine: Engine | None,
         host: Host,
         on_change: Callable[["LocalWorker"], None],
+        fork_server: ForkServer | None = None,
     ) -> None:
         self.group, self.launch_spec = group, launch_spec
         self.name = f"{group.name}-{secrets.token_hex(4)}"
@@ -71,10 +75,12 @@ class LocalWorker:
         self.labels = dict(group.labels)
         self.error = ""
         self.early_exit = ""  # how it exited, if that was before it listened. `error` then adds its last output
-        self.process: ProcessGroup | None = None
+        self.process: Process | None = None
+        self.is_forked = fork_server is not None  # until that has failed
+        self._fork_server = fork_server
         self._engine, self._host = engine, host
         self._is_contained = bool(engine) or isinstance(host.sandbox, bubblewrap.Sandbox)
-        self._folders = folders = host.work_dirs.folders(self.name)
+        self._folders = folders = fork_server.join(self.name) if fork_server else host.work_dirs.folders(self.name)
         self._has_port = bool(engine) and not launch_spec.is_fdk
         self._port = free_port() if engine and self._has_port and not engine.shares_sockets() else 0
         is_proxied = self._has_port and not self._port
@@ -93,6 +99,7 @@ class LocalWorker:
             upstream_port=self._port or None,
             is_other_user=bool(engine),
             find_listeners=self._find_listeners,
+            find_pid=self._find_pid,
             prepare_command=lambda: "" if ports.can_confine() else loopback.install(folders.sockets),
         )
         self.agent: Agent = _LogLinkingAgent(self.name, layout, self.log)
@@ -156,8 +163,11 @@ class LocalWorker:
         try:
             self._folders.create()
             variables = await resolve(self.launch_spec.container, store, *self.key)
-            if not self._end_requested.done():
+            self.process = await self._fork(self._fork_server, variables) if self._fork_server else None
+            if not self.process and not self._end_requested.done():
+                self.is_forked = False
                 self.process = ProcessGroup(await self._launch(variables), self.log)
+            if self.process:
                 await self._watch(self.process)
         except (OSError, MissingVariable, ApiError, Unrunnable) as error:
             self.error = f"the runtime cannot be started: {error}"
@@ -167,7 +177,22 @@ class LocalWorker:
                 self._shutdown.cancel()
             self.agent.runtime_ended(self.error or STOPPED)
             self._changed()
-            await self._clean_up()
+            try:
+                await self._clean_up()
+            finally:
+                if self._fork_server:
+                    self._fork_server.leave(self.name)
+
+    async def _fork(self, server: ForkServer, variables: dict[str, str]) -> ForkedProcess | None:
+        if not server.is_ready:
+            prepared = asyncio.create_task(server.prepared(), name=f"wait for {server.name}")
+            try:
+                await asyncio.wait([prepared, self._end_requested], return_when=asyncio.FIRST_COMPLETED)
+            finally:
+                prepared.cancel()
+        with suppress(CannotFork):
+            return None if self._end_requested.done() else await server.fork(self._folders, variables, self.log)
+        return None
 
     async def _launch(self, variables: dict[str, str]) -> Launch:
         spec, folders = self.launch_spec, self._folders
@@ -176,7 +201,7 @@ class LocalWorker:
         command = self._host.commands[spec.builtin or ""]
         return await asyncio.to_thread(self._host.launch, command, spec, folders, variables, {})
 
-    async def _watch(self, process: ProcessGroup) -> None:
+    async def _watch(self, process: Process) -> None:
         starting = asyncio.create_task(self._await_listening(), name=f"start of {self.name}")
         try:
             await asyncio.wait([process.exited, self._end_requested], return_when=asyncio.FIRST_COMPLETED)
@@ -188,7 +213,7 @@ class LocalWorker:
         elif not self._end_requested.done():
             self.error = await self._cause_of_exit(process)
 
-    async def _terminate(self, process: ProcessGroup) -> None:
+    async def _terminate(self, process: Process) -> None:
         if any(load.get("reason") == RUNTIME_EXITED for load in (await self.agent.state())["loads"]):
             # It has closed its sockets, and the log should have the status that it is about to exit with.
             if (await asyncio.wait([process.exited], timeout=2 * EXIT_GRACE_SECONDS))[0]:
@@ -199,7 +224,10 @@ class LocalWorker:
         # An engine's client passes signals on, and bubblewrap does not.
         is_sandboxed = self._is_contained and not self._engine
         with suppress(psutil.Error):
-            server = await asyncio.to_thread(process_tree.server_of, process.pid, is_sandboxed=is_sandboxed)
+            if isinstance(process, ForkedProcess):
+                server = await asyncio.to_thread(process.server)
+            else:
+                server = await asyncio.to_thread(process_tree.server_of, process.pid, is_sandboxed=is_sandboxed)
             if server is None or process.exited.done():
                 return
             server.terminate()
@@ -211,6 +239,11 @@ class LocalWorker:
 
     async def _find_listeners(self) -> Collection[Endpoint]:
         return await asyncio.to_thread(ports.confined_listeners, self.process.pid) if self.process else ()
+
+    async def _find_pid(self) -> int:
+        if self._engine:
+            return await asyncio.to_thread(self._engine.pid_of, self._folders)
+        return self.process.pid if self.process else 0
 
     async def _await_listening(self) -> None:
         seconds = CONTAINER_START_SECONDS if self._engine else PROCESS_START_SECONDS
@@ -231,7 +264,7 @@ class LocalWorker:
             await until_listening(self._port)
         await self.agent.ready()
 
-    async def _cause_of_exit(self, process: ProcessGroup) -> str:
+    async def _cause_of_exit(self, process: Process) -> str:
         if self._engine and self.launch_spec.memory:
             if await asyncio.to_thread(self._engine.ran_out_of_memory, self._folders):
                 return out_of_memory(self.launch_spec)

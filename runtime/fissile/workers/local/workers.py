@@ -22,9 +22,10 @@ from fissile.model import names
 from fissile.model.schema.fields import Key
 from fissile.protocol.agent import AgentControl, AgentUnreachable
 from fissile.store.base import Store
-from fissile.workers.base import Group, GroupState, Worker, WorkerFeed
+from fissile.workers.base import Forking, Group, GroupState, Unrunnable, Worker, WorkerFeed
 from fissile.workers.local import logfiles, process_tree
 from fissile.workers.local.containers.engine import Engine, remove_leftovers
+from fissile.workers.local.forks import ForkServers
 from fissile.workers.local.host import CAN_PIN_CORES, Host
 from fissile.workers.local.launch_spec import LaunchSpec, launch_spec_for
 from fissile.workers.local.plan import Member, plan, size_of
@@ -53,6 +54,11 @@ class _Group:
     failures: int = 0
     paused_until: float = 0
     published: GroupState | None = None
+
+    @property
+    def forks(self) -> bool:
+        """A function's own group gains by a fork server from its third worker on."""
+        return self.spec.forked or (self.spec.autoscaling is not None and self.size > 2)
 
     def state(self) -> GroupState:
         spec = self.spec
@@ -85,6 +91,7 @@ class LocalWorkers(WorkerFeed):
         self.agents: dict[str, Agent] = {}  # by address
         self.hurried = asyncio.Event()  # once set, a node that is stopping gives its workers no time to shut down
         self._host = Host(home.resolve(), self.mounts, sandboxed=sandbox)
+        self._fork_servers = ForkServers(self._host)
         self._store = store
         self._max_workers = max_workers
         self._groups: dict[Key, _Group] = {}
@@ -120,6 +127,7 @@ class LocalWorkers(WorkerFeed):
             # They are not cancelled, so that none is interrupted while it cleans up.
             await asyncio.gather(*self._tasks, return_exceptions=True)
             hurrying.cancel()
+            await self._fork_servers.close()
             await asyncio.to_thread(self._host.work_dirs.clear)
 
     async def synced(self) -> None:
@@ -156,6 +164,16 @@ class LocalWorkers(WorkerFeed):
             fixed = f"without Kubernetes nothing scales on metrics, so it runs {max(scaling.minimum, 1)} at most"
             return [*unhonoured, fixed]
         return unhonoured
+
+    def forking(self, group: Group) -> Forking:
+        try:
+            return self._fork_servers.state(group, launch_spec_for(group.template, can_pin_cores=CAN_PIN_CORES))
+        except Unrunnable:
+            return "never"
+
+    def parent_pids(self) -> dict[Key, int]:
+        """The top process of each fork server. Its workers descend from it."""
+        return self._fork_servers.pids()
 
     async def remove(self, namespace: str, group: str) -> None:
         if removed := self._groups.pop((namespace, group), None):
@@ -240,7 +258,8 @@ class LocalWorkers(WorkerFeed):
             self._publish_group(state)
 
     def _start(self, group: _Group) -> None:
-        worker = self._worker_type(group.spec, group.launch_spec, group.engine, self._host, self._on_change)
+        parent = self._fork_servers.get(group.spec, group.launch_spec) if group.forks else None
+        worker = self._worker_type(group.spec, group.launch_spec, group.engine, self._host, self._on_change, parent)
         self._workers[worker.key], self.agents[worker.address] = worker, worker.agent
         if function := group.spec.labels.get(names.FUNCTION_NAME):
             worker.log.link_to(function, group.spec.labels.get(names.FUNCTION_UID, ""))

@@ -14,13 +14,20 @@ from . import health, logs, stopping
 from .connection import Connection
 from .control import Worker
 from .errors import log_exception
-from .isolation import background, forks, loops, stdio
+from .handlers.flask_style import make_app
+from .isolation import background, folders, forks, loops, stdio
 
 BACKLOG = 4096
 
 
 def main() -> NoReturn:
+    if setting := os.environ.pop("FISSILE_FORK_SERVER", ""):
+        from . import forking
+
+        descriptor, kind = setting.split()
+        forking.serve(int(descriptor), kind == "sandbox", _warm_up)
     health.prepare()
+    folders.prepare()
     stdio.prepare()
     loops.keep_open()
     logs.prepare()
@@ -53,6 +60,12 @@ def main() -> NoReturn:
         forks.end_if_child()
         log_exception(error)
     os._exit(1)
+
+
+def _warm_up() -> None:
+    """What Flask imports and compiles for its first request is then shared by all forks."""
+    with make_app().test_request_context():
+        pass
 
 
 def _listen_at(path: Path) -> socket.socket:

@@ -2,8 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from fissile.base.tasks import Background
@@ -54,6 +55,7 @@ class Starter:
         self.background = Background()
         self._trials = asyncio.Semaphore(self.settings.trials_at_once)
         self._images_without_variables: set[str] = set()
+        self._taking = Counter[str]()  # starts that wait for a worker, by function uid
 
     def start(self, plan: RevisionPlan, finished: Finished, *, trial: bool = False, own: Worker | None = None) -> Start:
         """Specializes a worker from a pool, or else `own`, an empty worker of the function's Deployment."""
@@ -101,10 +103,11 @@ class Starter:
         async with self._trials if start.trial else nullcontext():
             for _ in range(SPARES_TRIED):
                 private = bool(plan.inputs.variables) and plan.pool.template.image in self._images_without_variables
-                group = plan.private_pool if private else plan.pool
+                group = plan.private_pool if private else self._pool_for(start)
                 start.worker = ""
                 worker = self.instances.shared_worker(plan, group) if plan.shared else None
-                worker = worker or await self._take(start, group)
+                with self._counted(plan.function.uid):
+                    worker = worker or await self._take(start, group)
                 start.worker = worker.name
                 try:
                     await self.instances.load(worker, plan, group)
@@ -118,6 +121,23 @@ class Starter:
                 else:
                     return
         raise NoWorker("WorkerUnavailable", f"{SPARES_TRIED} workers in a row did not take the code. See their logs.")
+
+    @contextmanager
+    def _counted(self, uid: str) -> Iterator[None]:
+        self._taking[uid] += 1
+        try:
+            yield
+        finally:
+            self._taking -= Counter([uid])
+
+    def _pool_for(self, start: Start) -> Group:
+        """Forks are for a function's further workers. A spare is quicker than a fork server that has yet to start."""
+        plan, function = start.plan, start.plan.function
+        if start.trial or plan.shared or (forking := self.groups.forking(plan.fork_pool)) == "never":
+            return plan.pool
+        is_further = self._taking[function.uid] or self.instances.of((function.namespace, function.uid))
+        is_forked = forking == "ready" or (is_further and not self.groups.has_spare(plan.pool))
+        return plan.fork_pool if is_forked else plan.pool
 
     async def _take(self, start: Start, group: Group) -> Worker:
         function, seconds = start.plan.function, self.settings.worker_ready_seconds

@@ -21,6 +21,9 @@ SHARED_MEMORY = "/dev/shm"
 # Programs replace these as the network changes, which a mount of the file itself would not follow.
 NETWORK_FILES = (Path("/etc/resolv.conf"), Path("/etc/hosts"))
 _ISOLATION = ("--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL", "--proc", "/proc", "--dev", "/dev")
+# A fork server makes each worker's namespaces, and gives up both capabilities there. Being the first process, it has an
+# id that no worker has, by which OpenSSL notices a fork.
+FOR_FORK_SERVER = ("--as-pid-1", "--cap-add", "CAP_SYS_ADMIN", "--cap-add", "CAP_SETPCAP")
 
 
 class NoSandbox(Exception):
