@@ -240,7 +240,10 @@ class _Platform:
             usages = {
                 each.instance.worker.name: shared | {"runnable_seconds": each.runnable} for each in ready[:SAMPLE_SIZE]
             }
-            self.demand.measured.record_usage(usages, now, busy=0, starts=len(machine.workers) - len(ready))
+            starts = len(machine.workers) - len(ready)
+            self.demand.measured.record_usage(usages, now, busy=0, starts=starts, is_full=bool(machine.queue))
+        else:
+            self.demand.measured.end_sampling()
 
     def _snapshot(self, now):
         workers = self.machine.workers

@@ -19,7 +19,7 @@ HANDLER, APP = plan(function()), plan(function(style="app"))
 NEWDEPLOY = {"ExecutorType": "newdeploy", "MinScale": 1, "MaxScale": 3}
 
 
-def measured(cores_each, *, workers=1, seconds=2.0, cores=2, start=0.01, pace=None, run_queue=1):
+def measured(cores_each, *, workers=1, seconds=2.0, cores=2, start=0.01, pace=None, run_queue=1, is_full=True):
     """After `seconds` in which each worker asked for `cores_each`, or for what cannot be seen."""
     result, steps = Measurements(), max(round(seconds / 0.02), 1)
     result.record_start(start, is_first=True)
@@ -30,7 +30,7 @@ def measured(cores_each, *, workers=1, seconds=2.0, cores=2, start=0.01, pace=No
         if cores_each is not None:
             usage["runnable_seconds"] = cores_each * step * seconds / steps
         sample = {str(number): usage for number in range(min(workers, 4))}
-        result.record_usage(sample, NOW - seconds + step * seconds / steps, busy=workers, starts=0)
+        result.record_usage(sample, NOW - seconds + step * seconds / steps, busy=workers, starts=0, is_full=is_full)
     return result
 
 
@@ -51,6 +51,7 @@ LIMITED = plan(function(resources={"limits": {"cpu": "250m"}}))
 WORKERS = {
     "calls that sleep": (queued(99, 1, 0.001), 100),
     "but not on one glimpse of them": (queued(99, 1, 0, seconds=0.02), 4),
+    "nor on workers that had no call": (queued(99, 1, 0, is_full=False), 2),
     "calls that compute": (queued(99, 1, 1), 2),
     "on a large machine": (queued(99, 1, 1, cores=20), 17),
     "on several machines": (queued(99, 1, 1, machines=5), 9),
@@ -124,7 +125,9 @@ def test_a_burst_starts_a_few_at_a_time_and_a_busy_machine_calls_none_off():
 
 def test_a_new_spell_of_load_is_not_judged_by_the_last():
     seen = measured(0)
-    seen.record_usage({"0": {"cores": 2, "machine_runnable": 1, "runnable_seconds": 0}}, NOW + 10, busy=1, starts=0)
+    seen.end_sampling()
+    usage = {"cores": 2, "machine_runnable": 1, "runnable_seconds": 0}
+    seen.record_usage({"0": usage}, NOW + 10, busy=1, starts=0, is_full=True)
     assert (seen.worker_cores, seen.has_sampled) == (1, False)
 
 

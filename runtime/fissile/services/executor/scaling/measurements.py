@@ -46,6 +46,8 @@ class Measurements:
     _sustained: Fading = field(default_factory=Fading)
     _peak: Fading = field(default_factory=Fading)
     _sampled_at: float = -math.inf
+    _was_full: bool = False
+    _weighed_at: float = -math.inf
     _weight: float = PRIOR_SECONDS  # the worker-seconds behind `worker_cores`
     _runnable: dict[str, float] = field(default_factory=dict)  # each worker's last reading
 
@@ -86,9 +88,12 @@ class Measurements:
         self._queued = Fading(self.queued_seconds(now) + pace.queued_seconds, now)
         self._router_load = Fading(max(self.router_load(now), pace.router_load), now)
 
-    def record_usage(self, usages: Mapping[str, Usage | None], now: float, *, busy: int, starts: int) -> None:
-        """`usages` is a sample, by worker, of the `busy` ones among which calls are shared."""
+    def record_usage(
+        self, usages: Mapping[str, Usage | None], now: float, *, busy: int, starts: int, is_full: bool
+    ) -> None:
+        """`usages` is a sample, by worker, of the `busy` ones that share the calls. `is_full` if calls wait."""
         seconds, self._sampled_at, self.starts_then = now - self._sampled_at, now, starts
+        was_full, self._was_full = self._was_full, is_full
         known = [usage for usage in usages.values() if usage]
         self.machine_cores = fmean(usage["cores"] for usage in known) if known else self.machine_cores
         self.machine_runnable = min((usage["machine_runnable"] for usage in known), default=0)
@@ -96,17 +101,25 @@ class Measurements:
         self._runnable = {
             name: usage["runnable_seconds"] for name, usage in usages.items() if usage and "runnable_seconds" in usage
         }
+        if seconds >= SPELL_GAP_SECONDS or not self._runnable:
+            self._sustained = Fading()
         if not self._runnable:
-            self.worker_cores, self._sustained = None, Fading()
-        elif seconds >= SPELL_GAP_SECONDS or self.worker_cores is None:
-            self.worker_cores, self._weight, self._sustained = 1, PRIOR_SECONDS, Fading()
-        elif seconds > 0 and (both := self._runnable.keys() & before.keys()):
+            self.worker_cores = None
+            return
+        if self.worker_cores is None or (not (was_full and is_full) and now - self._weighed_at >= SPELL_GAP_SECONDS):
+            self.worker_cores, self._weight = 1, PRIOR_SECONDS
+        if seconds > 0 and (both := self._runnable.keys() & before.keys()):
             cores = fmean(max(self._runnable[name] - before[name], 0) for name in both) / seconds
-            # Long calls may compute and wait in long turns.
-            kept = self._weight * math.pow(0.5, seconds / max(HALF_LIFE_SECONDS, min(self.call_seconds or 0, 5)))
-            self._weight = kept + seconds * len(both)
-            self.worker_cores += (cores - self.worker_cores) * (1 - kept / self._weight)
             self._sustain(cores * max(busy, len(both)), seconds, now)
+            # With no queue, a worker that had no call would look like one whose call sleeps.
+            if was_full and is_full:
+                # Long calls may compute and wait in long turns.
+                kept = self._weight * math.pow(0.5, seconds / max(HALF_LIFE_SECONDS, min(self.call_seconds or 0, 5)))
+                self._weight, self._weighed_at = kept + seconds * len(both), now
+                self.worker_cores += (cores - self.worker_cores) * (1 - kept / self._weight)
+
+    def end_sampling(self) -> None:
+        self._runnable, self._was_full = {}, False
 
     def _sustain(self, cores: float, seconds: float, now: float) -> None:
         share = 1 - math.pow(0.5, seconds / SUSTAINED_HALF_LIFE_SECONDS)

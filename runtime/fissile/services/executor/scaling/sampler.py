@@ -20,9 +20,11 @@ class Sampler:
         agent_of: Callable[[Worker], AgentControl],
         workers: Callable[[], Sequence[Worker]],
         on_sample: Callable[[Mapping[str, Usage | None]], None],
+        on_end: Callable[[], None],
     ) -> None:
         """`workers` gives those to read, and none once the load has passed."""
         self._background, self._agent_of, self._workers, self._on_sample = background, agent_of, workers, on_sample
+        self._on_end = on_end
         self._task: asyncio.Task[object] | None = None
         self._loop = asyncio.get_running_loop()
         self._began = 0.0
@@ -46,6 +48,7 @@ class Sampler:
             self._woken.clear()
             async with move_on_after(report_interval(self._loop.time() - self._began) - report_interval(0)):
                 await self._woken.wait()
+        self._on_end()
 
     async def _read(self, worker: Worker) -> Usage | None:
         try:

@@ -73,7 +73,9 @@ class Scaler(BaseScaler):
         self._on_status_change = on_status_change
         self._timer = Deadline(self.reconcile)
         self._now = asyncio.get_running_loop().time
-        self._sampler = Sampler(starter.background, agent_of, self._workers_to_sample, self._on_sample)
+        self._sampler = Sampler(
+            starter.background, agent_of, self._workers_to_sample, self._on_sample, self.demand.measured.end_sampling
+        )
         self._hurry_from = 0  # waiting calls
         # These are described in Snapshot.
         self._starts: set[Start] = set()
@@ -293,7 +295,8 @@ class Scaler(BaseScaler):
         plan, busy = self.assignment.serving, self.ready_workers
         if plan and not plan.deployment:
             busy = min(busy, math.ceil(self.busy_workers()))
-        self.demand.measured.record_usage(usages, self._now(), busy=busy, starts=len(self._starts))
+        is_full = bool(self.demand.current(now := self._now()))
+        self.demand.measured.record_usage(usages, now, busy=busy, starts=len(self._starts), is_full=is_full)
         self.reconcile()
 
     def _serving(self) -> list[Instance]:
