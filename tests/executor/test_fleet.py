@@ -93,3 +93,20 @@ async def test_a_new_leader_adopts_a_loaded_worker(workers):
     second.scaler(V1.function).assign(Assignment(V1))
     assert (await second.report(report(1))).endpoints == (endpoint,)
     assert workers.loaded() == [V1.revision]
+
+
+async def test_the_oldest_workers_are_the_provisioned_ones(fleet):
+    first, scaler = await warm(fleet), fleet.scaler(V2.function)
+
+    def provisioned():
+        return {each.worker.name for each in fleet.instances.of(scaler.owner) if scaler.is_provisioned(each)}
+
+    scaler.assign(Assignment(V2, provisioned=1))
+    (oldest,) = await eventually(provisioned)
+    assert oldest != first.worker
+    scaler.assign(Assignment(V2, provisioned=2))
+    await eventually(lambda: len(provisioned()) == 2)
+    scaler.assign(Assignment(V2, provisioned=1))
+    assert provisioned() == {oldest}
+    scaler.assign(Assignment(V2))
+    assert not provisioned()

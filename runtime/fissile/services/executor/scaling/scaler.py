@@ -128,6 +128,13 @@ class Scaler(BaseScaler):
     def idle_timeout(self, instance: Instance) -> float | None:
         return policy.idle_timeout(self._snapshot(self._now()), instance) if self.has_assignment else None
 
+    def is_provisioned(self, instance: Instance) -> bool:
+        """Whether it is one of the workers that provisioned concurrency keeps now."""
+        plan, count = self.assignment.serving, self.assignment.provisioned
+        if not (plan and count):
+            return False
+        return instance in policy.oldest((each for each in self._serving() if each.identity == plan.identity), count)
+
     def endpoints(self) -> EndpointSet:
         """The workers that take calls or, with none, the error that waiting calls fail with."""
         plan = self.assignment.serving
