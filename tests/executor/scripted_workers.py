@@ -3,6 +3,7 @@
 from dataclasses import replace
 from itertools import count
 
+from fissile.model import names
 from fissile.protocol.agent import PROTOCOL, LoadFailed
 from fissile.workers.base import WorkerFeed
 from tests.executor.samples import worker
@@ -65,7 +66,8 @@ class ScriptedWorkers(WorkerFeed):
         self._groups.pop(group, None)
 
     async def assign(self, of, revisions, *, claim, labels=None):
-        self._publish(of.key, replace(of, claimed=claim, revisions=frozenset(revisions)))
+        provisioned = {"true": True, "false": False}.get((labels or {}).get(names.PROVISIONED), of.provisioned)
+        self._publish(of.key, replace(of, claimed=claim, revisions=frozenset(revisions), provisioned=provisioned))
         if group := self._groups.get(of.group):
             await self.ensure(group)
 

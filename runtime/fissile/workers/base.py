@@ -113,6 +113,7 @@ class Worker:
     outdated: bool = False  # it runs an image that the install has since replaced
     encrypts: bool = True  # an agent too old for encrypted requests serves its code, and gets no more
     revisions: frozenset[str] = frozenset()
+    provisioned: bool = False  # it has the label that says so
     # Why it does not start, or why it ended: an image that cannot be pulled, an exit code, out of memory.
     error: str = ""
 

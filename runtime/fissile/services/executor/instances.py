@@ -12,6 +12,7 @@ from typing import NoReturn, Protocol
 
 from fissile.control.informer import latest
 from fissile.control.queue import WorkQueue
+from fissile.model import names
 from fissile.model.schema.fields import Key
 from fissile.protocol.agent import AgentState, AgentUnreachable, LoadFailed, LoadStatus, Preloaded, RequestRejected
 from fissile.services.executor.plan import Identity, RevisionPlan
@@ -65,6 +66,8 @@ class InstanceOwner(Protocol):
 
     def idle_timeout(self, instance: Instance) -> float | None:
         """How long the instance may be idle before it is retired: 0 retires it now, and None never."""
+
+    def is_provisioned(self, instance: Instance) -> bool: ...
 
     def reconcile(self) -> None: ...
 
@@ -262,9 +265,16 @@ class Instances:
         # Routers send calls to what is recorded, so a revision is only while it takes them.
         revisions = {revision for revision, instance in record.instances.items() if instance.phase == "serving"}
         claim = bool(record.claim) and not worker.claimed
-        if claim or revisions != worker.revisions:
-            await self._workers.assign(worker, revisions, claim=claim or worker.claimed, labels=record.labels)
+        provisioned = any(map(self._is_provisioned, record.instances.values()))
+        mark = {} if provisioned == worker.provisioned else {names.PROVISIONED: str(provisioned).lower()}
+        if claim or mark or revisions != worker.revisions:
+            await self._workers.assign(worker, revisions, claim=claim or worker.claimed, labels=record.labels | mark)
             record.labelled = True
+
+    def _is_provisioned(self, instance: Instance) -> bool:
+        """A new leader leaves the label alone until it has heard of the function."""
+        scaler = self._scaler_of(instance.owner)
+        return scaler.is_provisioned(instance) if scaler else instance.worker.provisioned
 
     async def _stop(self, record: _Record, why: str) -> None:
         log.info("stopping worker", extra={"worker": "/".join(record.worker.key), "why": why})

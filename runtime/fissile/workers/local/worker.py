@@ -136,6 +136,7 @@ class LocalWorker:
             ready=self.ready,
             stopping=self.stopping,
             revisions=self.revisions,
+            provisioned=self.labels.get(names.PROVISIONED) == "true",
             error=self.error,
         )
 

@@ -101,6 +101,7 @@ def worker_of(pod: Generic, images: frozenset[str] | None = None) -> Worker:
         outdated=not is_current,
         encrypts=label_keys.PROTOCOL in metadata.annotations,
         revisions=frozenset(filter(None, metadata.annotations.get(label_keys.REVISIONS, "").split(","))),
+        provisioned=metadata.labels.get(names.PROVISIONED) == "true",
         error=pod.status["error"],
     )
 

@@ -1,0 +1,50 @@
+import signal
+
+import pytest
+
+from tests.serving.provisioned import Provisioned, provisioned, window
+from tests.support import nodes
+from tests.support.site import Site
+
+
+@pytest.fixture
+def site(node):
+    with Site(node.api, [node.url]) as site:
+        yield site
+
+
+@pytest.fixture
+def env(site):
+    return site.environment(poolsize=2)
+
+
+class TestEmbedded(Provisioned):
+    pass
+
+
+def test_an_open_window_holds_after_a_kill(start_node):
+    node = start_node()
+    with Site(node.api, [node.url]) as site:
+        name = site.deploy(site.environment(), provisionedConcurrency={"windows": [window(-3600, 7200, 2)]})
+        before = provisioned(site, name, 2)
+        node.stop(signal.SIGKILL)
+        node.start()
+        site.api = node.api
+        assert not provisioned(site, name, 2) & before
+
+
+@pytest.mark.long
+def test_the_workers_of_a_lost_runner_start_on_another(tmp_path):
+    with nodes.on_loopback(tmp_path, {}, runners=2) as platform, Site(platform.api.api, [platform.lb.url]) as site:
+        name = site.deploy(site.environment(), idletimeout=1, provisionedConcurrency={"target": 3})
+        site.reports(name, "Provisioned", "True", "ProvisionedSatisfied")
+        site.until(lambda: len(site.workers(name)) == 3, "three workers in all")
+        for runner in platform.runners:
+            before = site.workers(name)
+            runner.stop(signal.SIGKILL)
+            site.until(lambda: len(site.workers(name)) == 3 and site.holds(name, "Provisioned"), "three again")
+            runner.launch().ready()
+            if site.workers(name) != before:
+                break
+        else:
+            pytest.fail("neither runner held its workers")
