@@ -1,5 +1,6 @@
 """What an agent reports of its worker's demand for the processors."""
 
+import asyncio
 import os
 import random
 import signal
@@ -10,8 +11,12 @@ import pytest
 
 from fissile.agent import usage
 from fissile.agent.usage import Meter, Sample, quotas
+from fissile.environments.catalog import BUILTINS
+from fissile.environments.conformance.server import Server
 from fissile.protocol.agent_client import RemoteAgent
+from tests.harness.install import require
 from tests.support.agents import KEYS, behind_sidecar, running_agent
+from tests.support.proxy import make_request
 from tests.support.waiting import eventually
 
 HOST = "127.0.0.1"
@@ -92,3 +97,26 @@ async def test_an_agent_that_cannot_see_its_runtime_reports_the_machine_and_an_o
             assert (reported["cores"], set(reported)) == (os.cpu_count(), {"cores", "machine_runnable"})
             object.__setattr__(sidecar._control, "paths", ())
             assert await remote.usage() is None
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("command", ["", "while :; do :; done"], ids=["a held interpreter", "a command"])
+async def test_a_pods_agent_measures_a_container_that_cannot_answer(tmp_path, command):
+    require("bwrap")
+    container = ["bwrap", "--dev-bind", "/", "/", "--unshare-pid", "--proc", "/proc", "--die-with-parent"]
+    with (
+        Server([*container, *BUILTINS["python"].server_command()]) as server,
+        running_agent(tmp_path, socket_dir=server.folder) as agent,
+    ):
+        await agent.ready()
+        idle = (await agent.usage())["runnable_seconds"]
+        request = make_request("import re; re.match('(a+)+b', 'a' * 99)", command=command)
+        loading = asyncio.create_task(agent.specialize(request))
+
+        async def has_run():
+            return (await agent.usage())["runnable_seconds"] > idle + 0.3
+
+        await eventually(has_run)
+        assert not loading.done()
+        assert len(usage.sample_container(agent._gauge._proc).threads) < 10
+        loading.cancel()

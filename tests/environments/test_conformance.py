@@ -47,4 +47,4 @@ def test_the_command_names_the_checks_that_fail(tmp_path):
     done = subprocess.run([sys.executable, *command], capture_output=True, text=True)
     assert done.returncode == 1
     assert "FAIL an error goes to the log and not to the caller" in done.stdout
-    assert done.stdout.endswith("13 passed, 2 failed\n")
+    assert done.stdout.endswith("14 passed, 2 failed\n")

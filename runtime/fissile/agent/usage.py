@@ -11,7 +11,7 @@ from time import monotonic, thread_time
 from typing import NamedTuple
 
 from fissile.agent.layout import Layout
-from fissile.agent.runtime.server import WATCH_SECONDS, Runtime
+from fissile.agent.runtime.server import CONTROL_SECONDS, Runtime
 from fissile.http.client import NoReply
 from fissile.protocol.agent import LoadFailed, Usage
 
@@ -196,7 +196,7 @@ class Gauge:
                 path.chmod(0o666)  # The runtime may be another user.
                 listener.listen()
                 listener.setblocking(False)
-                async with asyncio.timeout(WATCH_SECONDS):
+                async with asyncio.timeout(CONTROL_SECONDS):
                     await runtime.post(b"/proc", {})
                 with listener.accept()[0] as connection:
                     connection.setblocking(False)

@@ -14,6 +14,7 @@ import re
 import select
 import shutil
 import signal
+import socket
 import socketserver
 import subprocess
 import sys
@@ -30,7 +31,7 @@ from typing import IO, Any, NoReturn
 from urllib.parse import unquote
 
 BLOCK = 65536
-FEATURES = ("variables", "shared", "echo", "running", "background", "exec")
+FEATURES = ("variables", "shared", "echo", "running", "background", "exec", "proc")
 SHUTDOWN_SECONDS = 5
 DEFAULT_ENTRY_POINTS = ("main.sh", "main")
 UTF16_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -412,6 +413,17 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
 
+def pass_proc() -> None:
+    """Lets a pod's agent measure this container's processes."""
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as agent:
+        agent.connect(f"{os.environ['FISSILE_SOCKET_DIR']}/proc.sock")
+        proc = os.open("/proc", os.O_RDONLY)
+        try:
+            socket.send_fds(agent, [b"."], [proc])
+        finally:
+            os.close(proc)
+
+
 class ControlHandler(Handler):
     def route(self, body: IO[bytes], length: int) -> None:
         match self.command, self.path:
@@ -420,6 +432,9 @@ class ControlHandler(Handler):
             case "GET", "/running":
                 # A script has ended before its reply begins.
                 self.respond_json(200, {"calls": [], "background": groups.background()})
+            case "POST", "/proc":
+                pass_proc()
+                self.respond_json(200, {})
             case "POST", "/exec":
                 if self.obey(prepare_command, text := body.read()):
                     self.wfile.flush()

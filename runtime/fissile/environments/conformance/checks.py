@@ -16,6 +16,7 @@ import os
 import random
 import shutil
 import signal
+import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -139,6 +140,20 @@ def the_agents_token_is_echoed_and_runs_with_its_call(server: Server) -> None:
         wait_until(lambda: server.control_request("GET", "/running").json()["calls"] == [], "no call to be running")
 
 
+def proc_is_passed_to_the_agent(server: Server) -> None:
+    """For a server that lists the feature `proc`, on Linux."""
+    if "proc" not in server.control_request("GET", "/info").json()["features"] or not Path("/proc/self").exists():
+        return
+    with socket.create_server(str(server.folder / "proc.sock"), family=socket.AF_UNIX) as listener:
+        listener.setblocking(False)
+        expect(server.control_request("POST", "/proc").status, 200, "POST /proc")
+        with listener.accept()[0] as connection, contextlib.ExitStack() as passed:
+            descriptors = socket.recv_fds(connection, 1, 1)[1]
+            for descriptor in descriptors:
+                passed.callback(os.close, descriptor)
+            expect([os.path.samestat(os.fstat(each), Path("/proc").stat()) for each in descriptors], [True], "/proc")
+
+
 def idle_connections_stay_open(server: Server, seconds: float) -> None:
     """Apart from the lists below, as it has to outwait the idle timeouts that HTTP libraries come with."""
     with contextlib.closing(Client(server.calls)) as used, contextlib.closing(Client(server.control)) as unused:
@@ -206,6 +221,7 @@ CALL_CHECKS: list[Callable[[Server], None]] = [
     broken_callers_harm_no_other,
     slots_run_at_once,
     the_agents_token_is_echoed_and_runs_with_its_call,
+    proc_is_passed_to_the_agent,
 ]
 LIFE_CHECKS: list[Callable[[Subject], None]] = [
     exit_ends_running_code_and_children,

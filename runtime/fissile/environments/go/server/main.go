@@ -38,10 +38,13 @@ func control(function *function, sockets string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch r.Method + " " + r.URL.Path {
 		case "GET /info":
-			features := []string{"variables", "echo", "running", "background", "exec"}
+			features := []string{"variables", "echo", "running", "background", "exec", "proc"}
 			answer(w, http.StatusOK, map[string]any{"protocol": 1, "features": features})
 		case "GET /running":
 			answer(w, http.StatusOK, map[string]any{"calls": function.runningCalls(), "background": function.background()})
+		case "POST /proc":
+			passProc(sockets)
+			answer(w, http.StatusOK, struct{}{})
 		case "POST /v2/specialize":
 			specialize(w, function, r.Body)
 		case "POST /exec":
@@ -62,6 +65,19 @@ func control(function *function, sockets string) http.HandlerFunc {
 		default:
 			http.NotFound(w, r)
 		}
+	}
+}
+
+// passProc lets a pod's agent measure this container's processes.
+func passProc(sockets string) {
+	agent, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: filepath.Join(sockets, "proc.sock")})
+	if err != nil {
+		return
+	}
+	defer agent.Close()
+	if proc, err := os.Open("/proc"); err == nil {
+		defer proc.Close()
+		_, _, _ = agent.WriteMsgUnix([]byte("."), syscall.UnixRights(int(proc.Fd())), nil)
 	}
 }
 

@@ -15,7 +15,7 @@ final class Session
     public const LIKE_FISSION = 'like Fission';
 
     private const FAILED = '500 Internal Server Error';
-    private const INFO = ['protocol' => 1, 'features' => ['variables', 'echo', 'running', 'background', 'exec']];
+    private const INFO = ['protocol' => 1, 'features' => ['variables', 'echo', 'running', 'background', 'exec', 'proc']];
     /** Laravel and Symfony would take PHP's command line for a console. */
     private const APP_VARIABLES = ['APP_RUNNING_IN_CONSOLE' => 'false', 'APP_RUNTIME_MODE' => 'web=1'];
     private const SPARE_DESCRIPTORS = 4;
@@ -63,6 +63,7 @@ final class Session
                 'calls' => $this->running->tokens(),
                 'background' => $this->running->background(),
             ]),
+            [self::CONTROL, 'POST /proc'] => $this->passProc($request),
             [self::CONTROL, 'POST /exec'] => $this->askForCommand($request),
             [self::CONTROL, 'POST /exit'] => $this->endEverything($request),
             [self::CONTROL, 'POST /v2/specialize'],
@@ -317,6 +318,17 @@ final class Session
         $this->answer($request, '200 OK');
         posix_kill($this->server, SIGUSR1);
         exit(0);
+    }
+
+    /** Lets a pod's agent measure this container's processes. */
+    private function passProc(Request $request): void
+    {
+        $agent = extension_loaded('sockets') ? @socket_create(AF_UNIX, SOCK_STREAM, 0) : false;
+        if ($agent && @socket_connect($agent, getenv('FISSILE_SOCKET_DIR') . '/proc.sock') && $proc = @fopen('/proc', 'r')) {
+            $rights = ['level' => SOL_SOCKET, 'type' => SCM_RIGHTS, 'data' => [$proc]];
+            @socket_sendmsg($agent, ['iov' => ['.'], 'control' => [$rights]]);
+        }
+        $this->answer($request, '200 OK');
     }
 
     private function endEverything(Request $request): void

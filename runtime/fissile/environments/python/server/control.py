@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +19,8 @@ from .loading.preloading import Pause
 from .loading.spec import Spec
 from .serving.blocking import BlockingHandler, Function, read_body, send
 
-INFO = {"protocol": 1, "features": ["variables", "shared", "pause", "echo", "running", "exec", "background", "lambda"]}
+FEATURES = ["variables", "shared", "pause", "echo", "running", "exec", "background", "lambda", "proc"]
+INFO = {"protocol": 1, "features": FEATURES}
 
 
 class Worker:
@@ -35,6 +37,7 @@ class Worker:
         if private_sockets:
             endpoints[b"GET", b"/info"] = _returning(lambda: INFO)
             endpoints[b"GET", b"/running"] = _returning(_running)
+            endpoints[b"POST", b"/proc"] = _returning(_pass_proc)
             endpoints[b"POST", b"/exec"] = self._exec
             endpoints[b"POST", b"/pause"] = self._arm_pause
             endpoints[b"POST", b"/exit"] = _exit
@@ -94,6 +97,18 @@ def _whole_body(connection: Connection, request: Request) -> bytes:
 def _running() -> dict[str, list[str]]:
     """Calls are listed first, so that work which passes from a call to the background is in one list at least."""
     return {"calls": calls.tokens(), "background": [name for name, _ in background.work()]}
+
+
+def _pass_proc() -> dict[str, str]:
+    """Lets a pod's agent measure this container's processes, even while they are too busy to answer."""
+    with contextlib.suppress(OSError, KeyError), socket.socket(socket.AF_UNIX) as agent:
+        agent.connect(f"{os.environ['FISSILE_SOCKET_DIR']}/proc.sock")
+        proc = os.open("/proc", os.O_RDONLY)
+        try:
+            socket.send_fds(agent, [b"."], [proc])
+        finally:
+            os.close(proc)
+    return {}
 
 
 def _respond(code: int, body: Any, connection: Connection, request: Request) -> None:

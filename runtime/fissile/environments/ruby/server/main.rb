@@ -37,7 +37,7 @@ module Fissile
       supported_http_methods: :any
     }.freeze
 
-    FEATURES = %w[variables echo running background exec].freeze
+    FEATURES = %w[variables echo running background exec proc].freeze
     # The constant JSON is gone for a moment while a function's own version of it loads.
     GENERATOR = JSON::State
 
@@ -85,6 +85,7 @@ module Fissile
       case order_in(env)
       when 'GET /info' then answer(200, protocol: 1, features: FEATURES)
       when 'GET /running' then answer(200, calls: Call::RUNNING.keys, background: Shutdown.background)
+      when 'POST /proc' then pass_proc
       when 'POST /exec' then replace_with(env)
       when 'POST /v2/specialize' then specialize(env['rack.input'].read)
       when 'POST /exit' then answer(200).tap { env['rack.after_reply'] << method(:end_everything) }
@@ -125,6 +126,16 @@ module Fissile
       answer(200)
     rescue StandardError, LoadError => e
       answer(500, Errors.describe(e))
+    end
+
+    # Lets a pod's agent measure this container's processes.
+    def pass_proc
+      UNIXSocket.open(File.join(File.dirname(@addresses.last), 'proc.sock')) do |agent|
+        File.open('/proc') { |folder| agent.send_io(folder) }
+      end
+      answer(200)
+    rescue SystemCallError
+      answer(200)
     end
 
     def end_everything
