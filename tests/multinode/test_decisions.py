@@ -1,4 +1,4 @@
-"""Where calls go, and which workers make room for them."""
+"""Where calls go, and which runner gives up a worker for them."""
 
 import random
 
@@ -12,11 +12,8 @@ from fissile.multinode.balancer.placement import (
     shares,
     surplus_bytes,
 )
-from fissile.multinode.memory import MIB, Reservation, machine_bytes, usable, victims
 from fissile.multinode.protocol import FunctionState, RunnerStatus
 from fissile.protocol.capacity import WorkerAddress
-
-GIB = 1024 * MIB
 
 
 def node(name, free=0, idle=0, workers=0, full=None, capacity=4):
@@ -94,29 +91,6 @@ def test_the_warm_come_first_and_a_lost_runner_moves_only_its_own_functions():
     assert all(ranked([*nodes, node("warm", workers=1)], function)[0].runner == "warm" for function in first)
 
 
-def worker(name, idle=0.0, state="loaded"):
-    return Reservation(("default", name), 1, state, name[0] if state == "loaded" else "", idle)
-
-
-@pytest.mark.parametrize(
-    ("reservations", "lacking", "starved", "expected"),
-    [
-        pytest.param([worker("a", 9)], 0, 0, [], id="nothing lacks"),
-        pytest.param([worker("a", 9), worker("s", state="spare")], 1, 0, ["s"], id="a spare first"),
-        pytest.param([worker("a", 1), worker("b", 9), worker("c", 5)], 2, 0, ["b", "c"], id="then the longest idle"),
-        pytest.param([worker("a", 0.1), worker("s", state="starting")], 2, 0, [], id="none that is about to work"),
-        pytest.param([worker("w", 9)], 1, 0, [], id="none of a function whose calls wait"),
-        pytest.param([worker("a1"), worker("a2")], 1, 0, [], id="no busy one for a function that has its own"),
-        pytest.param([worker("b1"), worker("a1"), worker("a2")], 1, 1, ["a1"], id="the largest gives way"),
-        pytest.param([worker("a1"), worker("a2"), worker("b")], 2, 2, [], id="but never its last, nor in vain"),
-        pytest.param([worker("a"), worker("e")], 1, 1, ["e"], id="unless it is served elsewhere"),
-        pytest.param([worker("e"), worker("a1"), worker("a2")], 1, 1, ["a1"], id="which still comes after the largest"),
-    ],
-)
-def test_victims(reservations, lacking, starved, expected):
-    assert [each.key[1] for each in victims(reservations, lacking, starved, {"w"}, {"e"})] == expected
-
-
 def status(idle=0, starved=False, **workers):
     def state(count):
         endpoint = WorkerAddress(worker="w", address="", revision="r", slots=1, once_only=False)
@@ -150,33 +124,3 @@ def test_runners_that_starve_at_once_leave_each_function_a_worker_and_no_more():
         giving_way = {name for name in serving if starved[name] and "f" in served_elsewhere(statuses, name)}
         content = {name for name in serving if not starved[name]}
         assert len(serving - giving_way) == (len(content) or min(1, len(serving))), statuses
-
-
-@pytest.mark.parametrize(
-    ("machine", "cap", "expected"),
-    [
-        (10 * GIB, None, 9 * GIB),
-        (GIB, None, 768 * MIB),
-        (100 * GIB, None, 95 * GIB),
-        (256 * MIB, None, 128 * MIB),
-        (10 * GIB, GIB, GIB),
-        (10 * GIB, 99 * GIB, 9 * GIB),
-    ],
-)
-def test_usable_memory(machine, cap, expected):
-    assert usable(machine, cap) == expected
-
-
-@pytest.mark.parametrize(
-    ("line", "files"),
-    [
-        ("0::/a/b", {"a/b/memory.max": "max\n", "a/memory.max": "1000\n"}),
-        ("4:memory:/not/mounted", {"memory/memory.limit_in_bytes": "1000\n"}),
-    ],
-)
-def test_a_control_group_limits_the_memory(tmp_path, line, files):
-    for name, text in (files | {"cgroup": f"2:cpu:/\n{line}\n"}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert machine_bytes(tmp_path / "cgroup", tmp_path) == 1000
-    assert machine_bytes(tmp_path / "none", tmp_path) > 100 * MIB

@@ -28,10 +28,12 @@ from fissile.node.types import balancer
 from fissile.services.api.resources import api_app
 from fissile.store.rest import RestStore
 from fissile.store.sqlite import SqliteStore
+from fissile.workers.local.budget.limits import for_runner
 from tests.support.certificates import trusting, write_pair
 from tests.support.waiting import eventually
 
 OURS, THEIRS = Keyring(b"ours"), Keyring(b"theirs")
+BUDGET = for_runner(2**31, 2**30)
 
 
 def as_ours(folder):
@@ -48,7 +50,7 @@ class Rig:
         self.stack.callback(task.cancel)
 
     async def runner(self, keys=OURS, tls=None):
-        runner = RunnerServer(Runner(self.folder, 2**30, keys, None), keys, tls, None)
+        runner = RunnerServer(Runner(self.folder, BUDGET, keys, None), keys, tls, None)
         self.stack.callback(runner.server.close)
         self.spawn(runner.background.run())
         return await runner.server.listen("127.0.0.1", 0)
@@ -135,7 +137,7 @@ async def test_names_are_followed_and_a_runner_with_two_counts_once(rig, monkeyp
 
 
 async def test_a_runner_has_the_metrics_of_its_preloads(tmp_path):
-    assert "# TYPE fissile_preloaded_workers gauge" in Runner(tmp_path, 2**30, OURS, None).metrics()
+    assert "# TYPE fissile_preloaded_workers gauge" in Runner(tmp_path, BUDGET, OURS, None).metrics()
 
 
 async def test_a_balancer_that_the_api_node_refuses_stops(tmp_path, monkeypatch):

@@ -137,10 +137,10 @@ class Site:
 
 
 @asynccontextmanager
-async def local_site(home, **options):
+async def local_site(home, kind=LocalWorkers, **options):
     home.mkdir(parents=True, exist_ok=True)
     async with SqliteStore(home / "store.db") as store:
-        workers = LocalWorkers(home, store, **options)
+        workers = kind(home, store, **options)
         async with running({"workers": workers.run()}):
             await workers.synced()
             site = Site(workers, "default", OWNER, lambda worker: workers.agents[worker.address])

@@ -130,14 +130,6 @@ async def test_what_this_machine_lacks_is_named(site, monkeypatch):
         await site.workers.ensure(site.group(template=replace(PYTHON, image="example.org/perl-env")))
 
 
-async def test_the_node_runs_no_more_than_its_limit_of_workers(tmp_path):
-    async with local_site(tmp_path, sandbox=False, max_workers=1) as site:
-        group = site.group(size=1_000_000)
-        await site.workers.ensure(group)
-        await eventually(lambda: "1 workers" in site.state(group).error)
-        assert len(site.workers.all()) == 1
-
-
 async def test_a_cpu_limit_holds_a_worker_to_whole_cores_or_is_reported(site):
     group = site.group(template=replace(PYTHON, resources={"limits": {"cpu": "500m"}}))
     (notice,) = await site.workers.ensure(group)

@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 from urllib.parse import urlsplit
 
 from fissile.base.errors import UserError
+from fissile.base.units import parse_quantity
 from fissile.http.proxies import is_loopback
 from fissile.model.schema.rules import quoted
 from fissile.settings.role import NodeType
 
 SECRET = "FISSILE_NODE_SECRET"
 TRUST_CODE = "FISSILE_TRUST_CODE"
+MEMORY = "FISSILE_MEMORY"
 LEAST_SECRET_CHARACTERS = 16
 MAX_RUNNER_NAMES = 256
 LEAST_MEMORY_BYTES = 16 * 1024 * 1024
@@ -72,6 +75,7 @@ def read(
     host: str | None,
     mounts: Sequence[str] = (),
     trusts_code: bool | None = None,
+    memory: str | None = None,
 ) -> Options:
     """A flag that was given wins over its variable. Variables that the node's type has no use for are not checked."""
     given = {name: text for name, value in variables.items() if (text := _cleaned(value))}
@@ -92,6 +96,13 @@ def read(
     unused = [name for name in given if _WITHOUT_EFFECT.fullmatch(name)]
     if type_ == "all":
         unused += given.keys() & {"FN_MAX_TOTAL_MEMORY_BYTES", "FN_RUNNER_ADDRESSES", "FN_RUNNER_API_URL"}
+    memory_cap = None
+    if type_ not in ("all", "pure-runner"):
+        unused += ["--memory"] if memory else []
+    elif memory is not None or MEMORY in given:
+        memory_cap = _memory(MEMORY, given[MEMORY]) if memory is None else _memory("--memory", memory)
+    elif is_runner:
+        memory_cap = _bytes(given, "FN_MAX_TOTAL_MEMORY_BYTES", LEAST_MEMORY_BYTES)
     options = Options(
         type=type_,
         host=given.get("FISSILE_HOST", "127.0.0.1") if host is None else host,
@@ -102,7 +113,7 @@ def read(
         public_url=_url(given, "FN_PUBLIC_LB_URL", keeps_path=True) if has_store else "",
         api_url=_url(given, "FN_RUNNER_API_URL", keeps_path=False) if is_lb else "",
         runners=_runners(given["FN_RUNNER_ADDRESSES"]) if is_lb else (),
-        memory_cap=_bytes(given, "FN_MAX_TOTAL_MEMORY_BYTES", LEAST_MEMORY_BYTES) if is_runner else None,
+        memory_cap=memory_cap,
         certificate=given.get("FN_NODE_CERT", ""),
         certificate_key=given.get("FN_NODE_CERT_KEY", ""),
         ca_file=given.get("FN_NODE_CERT_AUTHORITY", ""),
@@ -204,6 +215,13 @@ def _bytes(given: Mapping[str, str], name: str, least: int) -> int | None:
     if not re.fullmatch(r"[0-9]{1,18}", text) or 0 < int(text) < least:
         raise UserError(f"{name} is {quoted(text)}.", f"Give a whole number of bytes, {least} or more.")
     return int(text) or None
+
+
+def _memory(option: str, text: str) -> int:
+    with suppress(UserError):
+        if LEAST_MEMORY_BYTES <= (size := parse_quantity(text)) < 2**63:
+            return int(size)
+    raise UserError(f"{option} is {quoted(text)}.", "Give a size of 16Mi or more, such as 512Mi or 4Gi.")
 
 
 def _check_trust(options: Options) -> None:

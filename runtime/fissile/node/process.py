@@ -44,7 +44,7 @@ def role_jobs(context: Context, roles: Sequence[Role], settings: LoadedSettings,
 
 async def run_until_signal(context: Process, jobs: Mapping[str, Job]) -> None:
     """Returns after a signal, once open calls are done. A second signal does not wait for them."""
-    _raise_descriptor_limit()
+    raise_descriptor_limit()
     # What has been imported lives for good, so the collector need not walk it again and again.
     gc.freeze()
     second_signal = context.hurried
@@ -63,7 +63,7 @@ async def run_until_signal(context: Process, jobs: Mapping[str, Job]) -> None:
                 await wait
 
 
-def _raise_descriptor_limit() -> None:
+def raise_descriptor_limit() -> None:
     """The usual soft limits, 256 and 1,024, are fewer than a busy router's connections."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     # macOS says that there is no hard limit, and then refuses anything above 10,240.

@@ -5,7 +5,6 @@ its next call.
 """
 
 import asyncio
-import math
 import secrets
 import ssl
 from collections import Counter
@@ -27,7 +26,6 @@ from fissile.multinode import protocol
 from fissile.multinode.memory import DEFAULT_WORKER_BYTES, size_of
 from fissile.multinode.protocol import Assign, FunctionState, GroupStatus, PlanMessage, Pools, RunnerStatus, Share
 from fissile.multinode.runner.archives import ArchiveCache, CachedCode
-from fissile.multinode.runner.workers import BudgetedWorkers
 from fissile.protocol.capacity import DEMAND_SECONDS
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.scaling.base import Assignment
@@ -35,11 +33,12 @@ from fissile.services.executor.scaling.fleet import Fleet
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Group, Unrunnable
+from fissile.workers.local.budget.limits import Budget
+from fissile.workers.local.budget.workers import BudgetedWorkers
 from fissile.workers.local.sandbox.mounts import Mounts
 
 FORGET_SECONDS = 60
 LEADER_SECONDS = 5  # how long after its last watch the leading balancer counts as in touch
-STARVED_SECONDS = 1
 EVICTION_HINT_SECONDS = 0.5  # how long a balancer's EvictionHint is trusted
 SWEEP_SECONDS = 0.25
 
@@ -60,14 +59,13 @@ class _Entry:
     size: int = DEFAULT_WORKER_BYTES
     archives: frozenset[str] = frozenset()
     waiting: dict[str, float] = field(default_factory=dict)  # until when, by router
-    unserved_since: float = math.inf
 
 
 class Runner:
     def __init__(
         self,
         home: Path,
-        capacity: int,
+        budget: Budget,
         shared: Keyring,
         tls: ssl.SSLContext | None,
         mounts: Mounts | None = None,
@@ -75,8 +73,7 @@ class Runner:
     ) -> None:
         """`tls` is for reaching the api node."""
         self.id, self.home = secrets.token_hex(8), home
-        self.workers = BudgetedWorkers(home, capacity, mounts)
-        self.workers.demand = self
+        self.workers = BudgetedWorkers(home, None, budget, mounts=mounts)
         self._functions: dict[str, _Entry] = {}
         self._pools = Pools(digest="", by_environment={})
         self._status = RunnerStatus(runner=self.id)
@@ -91,6 +88,8 @@ class Runner:
         self._fleet = Fleet(
             self.workers, settings or ExecutorSettings(), self._is_gone, lambda _uid: self._changed.notify()
         )
+        assert self._fleet.node
+        self._fleet.node.waits_at_balancer, self._fleet.node.served_elsewhere = self._is_called, self._elsewhere
         self.workers.subscribe(lambda _old, _new: self._changed.notify())
 
     async def run(self) -> NoReturn:
@@ -146,23 +145,15 @@ class Runner:
 
     def metrics(self) -> str:
         workers = self.workers
-        own = render({CAPACITY: workers.capacity, RESERVED: workers.reserved, EVICTIONS: workers.evictions})
+        evictions = workers.admissions.evictions.total() - workers.admissions.evictions["spare"]
+        own = render({CAPACITY: workers.budget.total, RESERVED: workers.ledger.taken, EVICTIONS: evictions})
         return own + self._fleet.metrics_text()
 
-    def awaited(self, group: Group) -> int:
-        if not group.autoscaling:
-            return self._fleet.groups.awaited((group.namespace, group.name))
-        entry = self._functions.get(group.owner["uid"])
-        return int(bool(entry and (entry.scaler.assignment.trial or entry.scaler.demand.current(self._now()))))
+    def _is_called(self, uid: str) -> bool:
+        return uid in self._functions and bool(self._functions[uid].waiting)
 
-    def called(self) -> Collection[str]:
-        return {uid for uid, entry in self._functions.items() if entry.waiting}
-
-    def starved_bytes(self) -> int:
-        long_ago = self._now() - STARVED_SECONDS
-        return max((entry.size for entry in self._functions.values() if entry.unserved_since < long_ago), default=0)
-
-    def served_elsewhere(self) -> Collection[str]:
+    def _elsewhere(self) -> Collection[str]:
+        """The uids of the functions that a balancer has just seen on other runners too."""
         return self._served_elsewhere if self._now() < self._hint_until else ()
 
     def _assign(self, message: Assign) -> None:
@@ -222,18 +213,15 @@ class Runner:
                 scaler = entry.scaler
                 entry.waiting = {router: until for router, until in entry.waiting.items() if until > now}
                 instances = self._fleet.instances.of(scaler.owner)
-                plans = scaler.assignment.plans
-                newest = plans[-1].identity if plans else None
-                wanted = scaler.assignment.trial or scaler.demand.current(now)
-                unserved = wanted and not any(each.identity == newest for each in instances)
-                entry.unserved_since = min(entry.unserved_since, now) if unserved else math.inf
                 if instances or scaler.assignment.trial or scaler.assignment.keeps_workers:
                     entry.last_used = now
                 elif now - entry.last_used > FORGET_SECONDS:
                     self._forget(uid)
 
     async def _current_status(self) -> RunnerStatus:
-        reservations = [each for each in await self.workers.reservations() if each.function]
+        reservations = [
+            each for each in await self.workers.admissions.occupants() if each.function and each.state != "leaving"
+        ]
         idle: Counter[str] = Counter()
         for each in reservations:
             idle[each.function] += each.size * each.is_idle
@@ -245,12 +233,10 @@ class Runner:
             runner=self.id,
             leaving=self._leaving,
             led=self._now() < self._led_until,
-            capacity_bytes=self.workers.capacity,
-            free_bytes=self.workers.capacity - sum(each.size for each in reservations) - promised,
-            idle_bytes=sum(
-                size for uid, size in idle.items() if not (uid in self._functions and self._functions[uid].waiting)
-            ),
-            starved=self.starved_bytes() > 0,
+            capacity_bytes=self.workers.budget.total,
+            free_bytes=self.workers.budget.total - sum(each.size for each in reservations) - promised,
+            idle_bytes=sum(size for uid, size in idle.items() if not self._is_called(uid)),
+            starved=self.workers.admissions.is_starved,
             functions={
                 uid: self._state_of(entry, 0 if entry.waiting else idle[uid]) for uid, entry in self._functions.items()
             },
@@ -277,6 +263,7 @@ class Runner:
             waiting=frozenset(entry.waiting),
             busy_workers=round(scaler.busy_workers(), 1),
             at_core_limit=reply.at_core_limit,
+            lacks_room=self._fleet.lacks_room(scaler.uid),
         )
 
     def _group_status(self, group: Group) -> GroupStatus:

@@ -25,7 +25,7 @@ from fissile.multinode.query_relay import QueryRelay
 from fissile.node import derived_tls, isolation, trust
 from fissile.node.health import METRICS_TOKEN, add_health_routes, ping, version
 from fissile.node.options import Options
-from fissile.node.process import mount_roles, role_jobs, run_until_signal
+from fissile.node.process import mount_roles, raise_descriptor_limit, role_jobs, run_until_signal
 from fissile.node.standalone import NodeWorkers, check_port, common_settings, node_context, put_data, role_settings
 from fissile.node.state import keep_private, load_or_create_secret, lock_home, write_private
 from fissile.services.api.pods import add_pod_routes
@@ -34,8 +34,9 @@ from fissile.services.platform import ManagementApi
 from fissile.settings.home import Home
 from fissile.settings.registry import roles_on
 from fissile.store.sqlite import SqliteStore
+from fissile.workers.local.budget import limits
+from fissile.workers.local.budget.workers import BudgetedWorkers
 from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult, run_query
-from fissile.workers.local.workers import LocalWorkers
 
 
 async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
@@ -49,7 +50,9 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         roles, settings = roles_on(options.type), role_settings(options)
         keys = trust.shared_keys(options) if is_api else Keyring(load_or_create_secret(home.secret).encode())
         store = await stack.enter_async_context(SqliteStore(home.database))
-        workers = LocalWorkers(home.root, store, mounts=isolation.mounts(home, options))
+        raise_descriptor_limit()
+        budget = limits.for_embedded_node(limits.machine_bytes(), options.memory_cap, limits.most_workers())
+        workers = BudgetedWorkers(home.root, store, budget, mounts=isolation.mounts(home, options))
         isolation.check(workers, options)
         context = node_context(home, options, common, store, keys, port, NodeWorkers(workers, workers.agents, workers))
         workers.hurried = context.hurried

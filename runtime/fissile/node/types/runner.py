@@ -11,19 +11,19 @@ import msgspec
 from fissile.base.tasks import forever
 from fissile.http.sockets import host_port
 from fissile.http.web import listen_errors, listening
-from fissile.multinode import memory
 from fissile.multinode.protocol import HEARTBEAT_SECONDS
 from fissile.multinode.runner.executor import Runner
 from fissile.multinode.runner.server import RunnerServer
 from fissile.node import isolation, trust
 from fissile.node.health import health_app
 from fissile.node.options import Options
-from fissile.node.process import run_until_signal
+from fissile.node.process import raise_descriptor_limit, run_until_signal
 from fissile.node.standalone import check_port, common_settings
 from fissile.node.state import keep_private, lock_home, write_private
 from fissile.services.context import Process
 from fissile.settings.executor import ExecutorSettings
 from fissile.settings.home import Home
+from fissile.workers.local.budget import limits
 from fissile.workers.local.queries import WorkerQuery, run_query
 
 DRAIN_SECONDS = 300
@@ -34,11 +34,12 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
     common_settings(options)
     host, port, option = options.host, check_port(options.host, options.calls), options.calls.option
     keys, server_tls, client_tls = trust.shared_keys(options), trust.server_tls(options), trust.client_tls(options)
-    capacity = memory.usable(memory.machine_bytes(), options.memory_cap)
+    raise_descriptor_limit()
+    budget = limits.for_runner(limits.machine_bytes(), options.memory_cap, limits.most_workers())
     with lock_home(home):
         keep_private(home.logs, home.root / "code")
         process = Process(roles=frozenset(["runner"]))
-        runner = Runner(home.root, capacity, keys, client_tls, isolation.mounts(home, options), ExecutorSettings.load())
+        runner = Runner(home.root, budget, keys, client_tls, isolation.mounts(home, options), ExecutorSettings.load())
         isolation.check(runner.workers, options)
         runner.workers.hurried = process.hurried
 
@@ -57,7 +58,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             for notice in runner.workers.notices():
                 sys.stderr.write(f"{notice}\n")
             where = host_port(host or "0.0.0.0", port)
-            on_ready(f" as a runner with {capacity // memory.MIB} MiB. It takes load balancers at {where}")
+            on_ready(f" as a runner with {budget.total // limits.MIB} MiB. It takes load balancers at {where}")
             await forever()
 
         async def drain() -> None:

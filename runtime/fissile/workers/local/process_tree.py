@@ -32,18 +32,21 @@ class MemoryMonitor:
         children = self._children(limits)
         over = set()
         for leader, (limit, folders) in limits.items():
-            tree, found = {leader}, [leader]
-            while found:
-                found = [pid for parent in found for pid in children.get(parent, ()) if pid not in tree]
-                tree.update(found)
-            shared, own = _shared_memory(tree), sum(map(_size, filter(_in_memory, folders)))
-            room = limit - shared - own
+            tree = _tree(leader, children, limits)
+            files, places = _files_in_memory(tree, folders)
             # The quick figure counts shared pages once for each process, so it can only show that there is room.
-            if _resident(tree) > room:
-                places = [*([SHARED_MEMORY] if shared else []), *([SCRATCH, SOCKETS, *folders] if own else [])]
-                if sum(_proportional(pid, tuple(f"{place}/" for place in places)) for pid in tree) > room:
-                    over.add(leader)
+            if _resident(tree) > limit - files and sum(_proportional(pid, places) for pid in tree) > limit - files:
+                over.add(leader)
         return over
+
+    def used(self, folders: Mapping[int, tuple[Path, ...]], leaders: Collection[int]) -> dict[int, int]:
+        """What the trees of the leaders in `folders` use. No tree includes another of `leaders`."""
+        children, used = self._children(leaders), {}
+        for leader, own in folders.items():
+            tree = _tree(leader, children, leaders)
+            files, places = _files_in_memory(tree, own)
+            used[leader] = files + sum(_proportional(pid, places) for pid in tree)
+        return used
 
     def _children(self, leaders: Collection[int]) -> dict[int, list[int]]:
         known, self._parents = self._parents, {}
@@ -55,6 +58,21 @@ class MemoryMonitor:
                 session = os.getsid(pid)
                 children[session if session in leaders else parent].append(pid)
         return children
+
+
+def _tree(leader: int, children: Mapping[int, list[int]], leaders: Collection[int]) -> set[int]:
+    tree, found = {leader}, [leader]
+    while found:
+        found = [pid for parent in found for pid in children.get(parent, ()) if pid not in tree and pid not in leaders]
+        tree.update(found)
+    return tree
+
+
+def _files_in_memory(tree: set[int], folders: tuple[Path, ...]) -> tuple[int, tuple[str, ...]]:
+    """Their size, and the folders that they are in."""
+    shared, own = _shared_memory(tree), sum(map(_size, filter(_in_memory, folders)))
+    places = [*([SHARED_MEMORY] if shared else []), *([SCRATCH, SOCKETS, *folders] if own else [])]
+    return shared + own, tuple(f"{place}/" for place in places)
 
 
 def _resident(pids: set[int]) -> int:

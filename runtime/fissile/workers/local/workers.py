@@ -35,7 +35,6 @@ from fissile.workers.local.worker import LocalWorker, out_of_memory
 
 log = logging.getLogger(__name__)
 
-MAX_WORKERS = 256
 REFILL_DELAY = 0.02  # lets the call that caused a claim have the processor first
 MEMORY_CHECK_SECONDS = 0.25
 NETWORK_SECONDS = 2
@@ -84,7 +83,6 @@ class LocalWorkers(WorkerFeed):
         *,
         mounts: Mounts | None = None,
         sandbox: bool = True,
-        max_workers: int = MAX_WORKERS,
     ) -> None:
         super().__init__()
         self.mounts = mounts or Mounts()
@@ -93,9 +91,9 @@ class LocalWorkers(WorkerFeed):
         self._host = Host(home.resolve(), self.mounts, sandboxed=sandbox)
         self._fork_servers = ForkServers(self._host)
         self._store = store
-        self._max_workers = max_workers
         self._groups: dict[Key, _Group] = {}
         self._workers: dict[Key, LocalWorker] = {}
+        self._by_group: dict[Key, dict[str, LocalWorker]] = {}  # those that have not left it
         self._tasks: set[asyncio.Task[object]] = set()
         self._background = Background()
         self._running = asyncio.Event()
@@ -159,10 +157,13 @@ class LocalWorkers(WorkerFeed):
             known.spec, known.launch_spec, known.engine = group, launch_spec, engine
             known.size = size_of(group, known.size)
         self._fill_after(key, 0)
-        scaling = group.autoscaling
-        if scaling and scaling.maximum > max(scaling.minimum, 1):
-            fixed = f"without Kubernetes nothing scales on metrics, so it runs {max(scaling.minimum, 1)} at most"
-            return [*unhonoured, fixed]
+        if (scaling := group.autoscaling) and scaling.maximum > max(scaling.minimum, 1):
+            others = any(each.get("resource", {}).get("name") != "cpu" for each in scaling.metrics)
+            ignored = [
+                *(["hpaMetrics other than CPU"] if others else []),
+                *(["hpaBehavior"] if scaling.behavior else []),
+            ]
+            unhonoured += [f"ignored without Kubernetes: {', '.join(ignored)}"] if ignored else []
         return unhonoured
 
     def forking(self, group: Group) -> Forking:
@@ -222,11 +223,7 @@ class LocalWorkers(WorkerFeed):
         self.lack_of_sandbox()  # tries the sandbox out here, off the loop
 
     def _members(self, key: Key) -> list[LocalWorker]:
-        return [
-            worker
-            for worker in self._workers.values()
-            if (worker.group.namespace, worker.group.name) == key and not (worker.claimed or worker.stopping)
-        ]
+        return list(self._by_group.get(key, {}).values())
 
     def _fill_after(self, key: Key, seconds: float) -> None:
         if group := self._groups.get(key):
@@ -242,31 +239,32 @@ class LocalWorkers(WorkerFeed):
         for name in stop:
             self._stop(self._workers[key[0], name])
         pause = group.paused_until - asyncio.get_running_loop().time()
-        room = max(self._max_workers - len(self._tasks), 0)
         if start and pause > 0:
             self._fill_after(key, pause)
-        else:
-            for _ in range(min(start, room)):
-                self._start(group)
-            if start > room:
-                group.error = f"this node already runs its most, {self._max_workers} workers; use smaller pools"
-                self._fill_after(key, 1)
+        self._lacks(key, start if pause <= 0 else 0)
         if not start and all(worker.started and not worker.ended for worker in alive):
             group.error = ""
         if group.published != (state := group.state()):
             group.published = state
             self._publish_group(state)
 
-    def _start(self, group: _Group) -> None:
+    def _lacks(self, key: Key, count: int) -> None:
+        """The group should start that many workers."""
+        for _ in range(count):
+            self._start(self._groups[key])
+
+    def _start(self, group: _Group) -> LocalWorker:
         parent = self._fork_servers.get(group.spec, group.launch_spec) if group.forks else None
         worker = self._worker_type(group.spec, group.launch_spec, group.engine, self._host, self._on_change, parent)
         self._workers[worker.key], self.agents[worker.address] = worker, worker.agent
+        self._by_group.setdefault((group.spec.namespace, group.spec.name), {})[worker.name] = worker
         if function := group.spec.labels.get(names.FUNCTION_NAME):
             worker.log.link_to(function, group.spec.labels.get(names.FUNCTION_UID, ""))
         task = asyncio.create_task(self._supervise(worker), name=f"worker {worker.name}")
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         self._publish(worker.key, worker.view())
+        return worker
 
     async def _supervise(self, worker: LocalWorker) -> None:
         clock = asyncio.get_running_loop().time
@@ -293,6 +291,8 @@ class LocalWorkers(WorkerFeed):
         self._fill_after(key, 0)
 
     def _on_change(self, worker: LocalWorker, refill_delay: float = 0) -> None:
+        if worker.claimed or worker.stopping:
+            self._leave_group(worker)
         if worker.key in self._workers:
             self._publish(worker.key, worker.view())
             self._fill_after((worker.group.namespace, worker.group.name), refill_delay)
@@ -305,7 +305,13 @@ class LocalWorkers(WorkerFeed):
             self._on_change(worker)
             self._background.spawn(f"stop {worker.name}", worker.drain_and_end())
 
+    def _leave_group(self, worker: LocalWorker) -> None:
+        key = worker.group.namespace, worker.group.name
+        if (members := self._by_group.get(key, {})).pop(worker.name, None) and not members:
+            del self._by_group[key]
+
     def _forget(self, worker: LocalWorker) -> None:
+        self._leave_group(worker)
         if self._workers.pop(worker.key, None):
             self._publish(worker.key, None)
             del self.agents[worker.address]

@@ -18,11 +18,13 @@ from fissile.services.executor.instances import Instance, Instances, Owner
 from fissile.services.executor.metrics import Metrics
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.preload import PreloadManager
+from fissile.services.executor.scaling.admission import NodeDemand
 from fissile.services.executor.scaling.base import BaseFleet, has_update
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.services.executor.scaling.starter import Starter
 from fissile.settings.executor import ExecutorSettings
 from fissile.workers.base import Worker, Workers
+from fissile.workers.room import Room
 
 UPGRADE_DELAY_SECONDS = 20  # the pools and the routers roll first
 UPGRADE_INTERVAL_SECONDS = 5
@@ -50,6 +52,11 @@ class Fleet(BaseFleet[Scaler]):
         self.instances = Instances(workers, self._scaler_of, owner_gone, self._instance_gone)
         self.preloads = PreloadManager(workers, self.groups, self.instances, settings)
         self._starter = Starter(self.groups, self.instances, self.preloads, settings, self._metrics)
+        self.node: NodeDemand | None = None  # if the workers share one machine's memory
+        if isinstance(workers, Room):
+            self.node = NodeDemand(workers, self._by_uid, self.groups, self.instances)
+            self._starter.admit = self.node.admit
+            workers.follow(self.node)
         workers.subscribe(self._worker_changed)
         workers.subscribe_groups(self.groups.group_changed)
 
@@ -63,7 +70,11 @@ class Fleet(BaseFleet[Scaler]):
                 scaler.close()
 
     def metrics_text(self) -> str:
-        return self._metrics.text() + self.preloads.metrics()
+        return self._metrics.text() + self.preloads.metrics() + (self.node.room.metrics() if self.node else "")
+
+    def lacks_room(self, function_uid: str) -> str:
+        """Why a start of the function waits, if it is for room on the node."""
+        return self.node.room.lacks_room(function_uid) if self.node else ""
 
     def _create(self, function: Metadata) -> Scaler:
         self._metrics.watch(function)
@@ -75,6 +86,8 @@ class Fleet(BaseFleet[Scaler]):
         self.groups.release(scaler.uid)
         self.preloads.forget(scaler.uid)
         self._metrics.forget(scaler.uid)
+        if self.node:
+            self.node.room.forget(scaler.uid)
         for instance in self.instances.of(scaler.owner):
             self.instances.enqueue(instance)
 
@@ -103,7 +116,7 @@ class Fleet(BaseFleet[Scaler]):
         if scaler is None:
             return EndpointSet()
         contended = any(other.router != demand.router for other in scaler.demand.current(self._now()))
-        return structs.replace(scaler.endpoints(), contended=contended)
+        return structs.replace(scaler.endpoints(), contended=contended, lacks_room=self.lacks_room(scaler.uid))
 
     def _scaler_of(self, owner: Owner) -> Scaler | None:
         scaler = self._by_uid.get(owner[1])

@@ -1,0 +1,1 @@
+"""Keeps the workers of a node without Kubernetes within a memory budget."""
