@@ -86,9 +86,10 @@ class Install:
         """Those that have loaded a function, whether or not they still run. A deploy's trial is one."""
         return int(self.metric("fission_function_cold_starts_total"))
 
-    def metric(self, name: str) -> float:
-        """The sum of its series, in the executor's process."""
-        return sum(map(float, re.findall(rf"^{name}(?:{{.*}})? (\S+)$", self._executor_metrics(), re.MULTILINE)))
+    def metric(self, name: str, label_value: str = "") -> float:
+        """The sum of its series, or of those with that value in a label, in the executor's process."""
+        series = re.findall(rf"^{name}({{.*}})? (\S+)$", self._executor_metrics(), re.MULTILINE)
+        return sum(float(value) for labels, value in series if not label_value or f'"{label_value}"' in labels)
 
     def _executor_metrics(self) -> str:
         assert self.api

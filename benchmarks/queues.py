@@ -2,37 +2,31 @@
 
 import asyncio
 import logging
-import time
 from collections.abc import Iterator
 
 from benchmarks.figures import Figure
 from benchmarks.installs import ONE_WARM_WORKER, Install
-from benchmarks.load import measure, rates
+from benchmarks.load import measure, rate
 from benchmarks.parts import Options
-from benchmarks.processes import BenchmarkError
+from benchmarks.processes import BenchmarkError, until
 from tests.support.brokers import Kafka, Program, Redis
 
 AT_ONCE = 20
 MESSAGES = 10_000
-PATIENCE_SECONDS = 300
 
-# It times the span from its first POST to its last, so that neither a start nor a poll is counted.
-COUNTER = """
+# It reads nothing of its request, as any work of its own would hide the consumer's. It times a run from its first
+# message to its last, so that neither a start nor a poll is counted, and tells that to the call after.
+COUNTER = f"""
 import itertools, time
-from flask import request
 
-calls, times = itertools.count(1), {}
+calls, times = itertools.count(-1), {{}}  # the deploy makes one call
 
 def main():
-    global calls, times
-    if request.method == "POST":
-        times[next(calls)] = time.perf_counter()
-    elif "wanted" in request.query_string.decode():
-        wanted = int(request.args["wanted"])
-        if wanted not in times:
-            return ""
-        seconds, calls, times = times[wanted] - times[1], itertools.count(1), {}
-        return str(seconds)
+    number = next(calls) % {MESSAGES + 1}
+    if number in (0, {MESSAGES - 1}):
+        times[number] = time.perf_counter()
+    elif number == {MESSAGES} and times:
+        return str(times[{MESSAGES - 1}] - times[0])
     return "hello"
 """
 
@@ -43,30 +37,31 @@ class WideKafka(Kafka):
 
 def run(node: Install, options: Options) -> Iterator[Figure]:
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # it reports each retry while a topic is made
-    target = node.deploy("counter", COUNTER, **ONE_WARM_WORKER)
-    yield (
-        http := Figure("HTTP", rates([measure(target, AT_ONCE, options.seconds) for _ in range(options.runs)]), "/s")
-    )
+    # The same function twice, so that direct calls are not counted as messages.
+    direct, _ = (node.deploy(name, COUNTER, **ONE_WARM_WORKER) for name in ("direct", "counter"))
+    measure(direct, AT_ONCE, 1)
     for name, kind in (("Redis", Redis), ("Kafka", WideKafka)):
         (folder := node.folder / name).mkdir()
+        called, drained = [], []
         with kind(folder) as server:
-            drained = [drain_rate(node, server, f"jobs-{run}", MESSAGES) for run in range(options.runs)]
-        yield Figure(f"A queue trigger on {name}", drained, "/s", http, at_least=0.5, is_headline=True)
+            for number in range(options.runs):
+                called.append(measure(direct, AT_ONCE, options.seconds))
+                drained.append(drain_rate(node, server, f"{server.type}-{number}"))
+        yield (baseline := rate("direct calls", called))
+        yield Figure(f"A queue trigger on {name}", drained, "/s", baseline, at_least=0.5, is_headline=True)
 
 
-def drain_rate(node: Install, server: Program, topic: str, messages: int) -> float:
-    asyncio.run(fill(server, topic, messages))
-    node.cli("secret", "create", "--name=bench", *(f"--from-literal={k}={v}" for k, v in server.parameters.items()))
-    flags = "--name=bench", "--function=counter", "--secret=bench", f"--metadata=concurrent={AT_ONCE}"
-    node.cli("mqt", "create", *flags, "--mqtype", server.type, "--topic", topic)
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (answer := node.get(f"/counter?wanted={messages}"))[1] or answer[0] != 200:
-        if time.monotonic() > deadline:
-            raise BenchmarkError(f"{server.type} did not deliver {messages} messages in {PATIENCE_SECONDS} s")
-        time.sleep(0.25)
-    node.cli("mqt", "delete", "--name=bench")
-    node.cli("secret", "delete", "--name=bench")
-    return (messages - 1) / float(answer[1])
+def drain_rate(node: Install, server: Program, name: str) -> float:
+    """`name` is for the topic, the trigger and its Secret."""
+    asyncio.run(fill(server, name, MESSAGES))
+    node.cli("secret", "create", f"--name={name}", *(f"--from-literal={k}={v}" for k, v in server.parameters.items()))
+    flags = f"--name={name}", "--function=counter", f"--secret={name}", f"--metadata=concurrent={AT_ONCE}"
+    node.cli("mqt", "create", *flags, "--mqtype", server.type, "--topic", name)
+    until(lambda: node.metric("fissile_queue_messages_total", name) >= MESSAGES, f"{server.type} to deliver", 0.5)
+    node.cli("mqt", "delete", f"--name={name}")
+    if (seconds := node.get("/counter")[1]) == b"hello":
+        raise BenchmarkError(f"{server.type} did not deliver each of {MESSAGES} messages once")
+    return (MESSAGES - 1) / float(seconds)
 
 
 async def fill(server: Program, topic: str, messages: int) -> None:

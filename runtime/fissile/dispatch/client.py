@@ -11,8 +11,10 @@ from yarl import URL
 
 from fissile.auth import signatures
 from fissile.auth.keys import Keyring, Keys
+from fissile.dispatch.local import LocalClient, TakeLocal
 from fissile.http.client import KeepAliveClient, NoReply, NotSent, Reply
 from fissile.model import invoking
+from fissile.model.schema.fields import Key
 
 MAX_HEADER_BYTES = 32 * 1024  # of those passed in, together; half of what a router takes
 CONNECT_SECONDS = 10
@@ -34,6 +36,10 @@ class PreparedRequest(NamedTuple):
     method: str
     target: str
     fields: bytes
+    function: Key
+
+    def with_field(self, line: bytes) -> "PreparedRequest":
+        return PreparedRequest(self.keys, self.method, self.target, self.fields + line, self.function)
 
 
 def function_keys(keys: Keys, namespace: str, function: str) -> Keyring:
@@ -66,7 +72,7 @@ def prepare_request(
     if not _TOKEN.fullmatch(method):
         raise NotSent(f"{method!r} is not an HTTP method")
     fields = "".join(f"{name}: {value}\r\n" for name, value in sendable_headers(headers).items())
-    return PreparedRequest(keys, method, _target(namespace, function, subpath), fields.encode())
+    return PreparedRequest(keys, method, _target(namespace, function, subpath), fields.encode(), (namespace, function))
 
 
 @lru_cache(1024)
@@ -81,10 +87,12 @@ def _target(namespace: str, function: str, subpath: str) -> str:
 class RouterClient:
     """Calls functions through the router's internal listener. It never retries, and sets no limit on calls at once."""
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, take_local: TakeLocal | None = None) -> None:
+        """`take_local` is for a router at that URL that is in this process."""
         self.url, parts = url, URL(url)
         self._host = parts.raw_authority
         self._http = KeepAliveClient((parts.raw_host or "", parts.port or 80), CONNECT_SECONDS)
+        self._local = LocalClient(take_local, parts.raw_host or "") if take_local else None
 
     async def __aenter__(self) -> Self:
         return self
@@ -94,16 +102,21 @@ class RouterClient:
 
     async def call(self, request: PreparedRequest, body: bytes = b"") -> Reply:
         """Raises NoReply."""
-        is_large = len(body) > _HASHED_IN_A_THREAD
-        digest = await asyncio.to_thread(signatures.body_hash, body) if is_large else signatures.body_hash(body)
-        now = int(time.time())
-        signature = signatures.signature(request.keys.current, request.method, request.target, digest, now)
-        head = (
-            f"{request.method} {request.target} HTTP/1.1\r\nHost: {self._host}\r\nContent-Length: {len(body)}\r\n"
-            f"{signatures.TIMESTAMP_HEADER}: {now}\r\n"
-            f"{signatures.SIGNATURE_HEADER}: {signature}\r\n"
-        )
+        head = f"{request.method} {request.target} HTTP/1.1\r\nHost: {self._host}\r\n".encode() + request.fields
         try:
-            return await self._http.send(b"".join((head.encode(), request.fields, b"\r\n", body)))
+            if self._local and (reply := await self._local.send(request.function, head + b"\r\n", body)):
+                return reply
+            return await self._http.send(b"".join((head, await _signed_fields(request, body), b"\r\n", body)))
         except NoReply as error:
             raise type(error)(f"no response from the router at {self.url}: {error}") from error
+
+
+async def _signed_fields(request: PreparedRequest, body: bytes) -> bytes:
+    is_large = len(body) > _HASHED_IN_A_THREAD
+    digest = await asyncio.to_thread(signatures.body_hash, body) if is_large else signatures.body_hash(body)
+    now = int(time.time())
+    signature = signatures.signature(request.keys.current, request.method, request.target, digest, now)
+    return (
+        f"Content-Length: {len(body)}\r\n{signatures.TIMESTAMP_HEADER}: {now}\r\n"
+        f"{signatures.SIGNATURE_HEADER}: {signature}\r\n"
+    ).encode()

@@ -152,9 +152,10 @@ class _Connection:
         while waiting:
             message = waiting.popleft()
             is_delivered = await self._processor.process(self._broker, message)
+            if not (self._delivered or self._undelivered):
+                self._finished.notify()
             (self._delivered if is_delivered else self._undelivered).append(message)
             self._unfinished -= 1
-            self._finished.notify()
             if self._room():
                 self._room_freed.notify()
         del self._by_key[key]

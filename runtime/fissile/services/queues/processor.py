@@ -3,10 +3,11 @@
 import asyncio
 import base64
 import json
-import os
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
+from random import getrandbits
 from urllib.parse import quote
 
 from fissile.auth.keys import Keyring
@@ -25,6 +26,7 @@ PUBLISH_TRIES = 5
 PUBLISH_SECONDS = 60
 RETURN_PAUSE_SECONDS = 1
 MAX_QUOTED_RESPONSE_BYTES = 8192
+_NEEDS_NO_QUOTING = re.compile(r"[-.\w]+", re.ASCII)
 
 
 def retry_policy(retries: int) -> RetryPolicy:
@@ -104,8 +106,7 @@ class MessageProcessor:
         async with self._slots:
             if self._stopping.is_set() or message.is_revoked:
                 raise _Abandoned
-            request = request._replace(fields=request.fields + _message_field(message))
-            result = await self._dispatcher.attempt(request, message.body)
+            result = await self._dispatcher.attempt(request.with_field(_message_field(message)), message.body)
             message.calls += result.outcome != "undelivered"
             return result
 
@@ -170,9 +171,10 @@ def _trigger_headers(subscription: Subscription) -> list[tuple[str, str]]:
 
 
 def _message_field(message: Message) -> bytes:
-    message.id = message.id or os.urandom(16).hex()
+    message.id = message.id or f"{getrandbits(128):032x}"
+    quoted = message.id if _NEEDS_NO_QUOTING.fullmatch(message.id) else quote(message.id)  # `quote` is slow
     group = f"&group={quote(message.key[:128])}" if message.key else ""
-    return f"{MESSAGE_HEADER}: id={quote(message.id)}&count={message.calls + 1}{group}\r\n".encode()
+    return f"{MESSAGE_HEADER}: id={quoted}&count={message.calls + 1}{group}\r\n".encode()
 
 
 def _text_headers(message: Message) -> list[tuple[str, str]]:

@@ -111,6 +111,7 @@ class Router:
         self._internal = InternalListener(
             settings, backends, fdk, apps, responses, self._probes, verifier, header_policy, background
         )
+        context.take_local = self._internal.take_local
         self._public = PublicListener(
             self._routes,
             responses,

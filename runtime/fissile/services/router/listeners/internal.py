@@ -28,6 +28,7 @@ from fissile.settings.router import RouterSettings
 _NAME = rb"[-.a-z0-9]{1,253}(?![^/?])"
 _TARGET = re.compile(rb"%b(%b)(?:/(%b))?" % (INTERNAL_PREFIX.encode(), _NAME, _NAME))
 _HASHED_IN_A_THREAD = 1024 * 1024
+_SIGNED_HEAD_BYTES = 512  # room for what a head has besides: the host, the length and the signature
 _TOO_MUCH = failures.Failure(429, "router", "too many large signed bodies are in memory", failures.RETRY_SOON)
 
 
@@ -73,6 +74,21 @@ class InternalListener:
             self._verify(request, signed, body_hash(bytes(request.body)))
         else:
             self.background.spawn("read a signed body", self._read_and_verify(request, signed))
+
+    def take_local(self, request: Request, function: Key) -> bool:
+        """A call from this process. One that a limit, a start or a stop may concern is left to the port."""
+        limits, found = self.settings.limits, self._find(request.target)
+        if (
+            found is None
+            or found[0] != function  # which the signature's scope would refuse
+            or request.length > min(HELD_BYTES, limits.signed_body_bytes, limits.body_bytes or HELD_BYTES)
+            or len(request.target) + len(request.fields) > limits.header_bytes - _SIGNED_HEAD_BYTES
+            or not self.probes.synced.is_set()
+            or self.probes.context.stopping.is_set()
+        ):
+            return False
+        self._start(request, *found, True, self._signed)
+        return True
 
     async def _read_and_verify(self, request: Request, signed: Signature) -> None:
         """The signature covers the body, so the router must hold it whole. A budget bounds that memory."""
