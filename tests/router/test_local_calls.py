@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from contextlib import asynccontextmanager
 
 import pytest
@@ -22,11 +23,12 @@ class Caller:
 
     def __init__(self, router):
         url, self.router, self.taken = f"http://127.0.0.1:{router.service.internal_port}", router, []
-        self.by_port, self.local = RouterClient(url), RouterClient(url, self._take)
+        self.by_port, self.local = RouterClient(url), RouterClient(url, lambda: self)
 
-    def _take(self, request, function):
-        self.taken.append(self.router.context.take_local(request, function))
-        return self.taken[-1]
+    async def send(self, *request):
+        reply = await self.router.context.local_router.send(*request)
+        self.taken.append(reply is not None)
+        return reply
 
     def attempt(self, subpath="", body=b"", headers=(), function=("default", "hello"), through=None):
         request = prepare_request(function_keys(MASTER, *function), *function, headers, subpath=subpath)
@@ -45,7 +47,7 @@ def comparable(result):
     body = result.reply.body
     if body.startswith(b"{"):
         body = json.loads(body) | {"requestId": ""}
-        body["headers"] = [pair for pair in body.get("headers", []) if pair[0].lower() not in VARYING]
+        body["headers"] = [pair for pair in body.get("headers", []) if not pair[0].lower().endswith(VARYING)]
     return result.outcome, result.reply.status, head, body, result.reply.is_truncated
 
 
@@ -80,6 +82,12 @@ async def test_the_function_and_the_caller_see_the_same_either_way(site, router,
     await router.holds(0)
 
 
+async def test_an_fdk_function_sees_the_same_either_way(site, caller):
+    await site.deploy(protocol="fn")
+    assert (await caller.compare(body=b"a job", headers=[("KEDA-Topic", "jobs")])).outcome == "delivered"
+    assert caller.taken == [True]
+
+
 async def test_a_missing_function_is_not_mistaken_for_a_subpath_of_another(site, caller):
     worker = await site.deploy()
     assert (await caller.compare(function=("default", "nobody"))).reply.status == 404
@@ -103,11 +111,42 @@ async def test_the_limits_of_the_port_hold(site, limits, size, header, status):
     assert (result.reply.status, caller.taken) == (status, [False])
 
 
-async def test_a_stopping_router_takes_no_more(site, router, caller):
-    await site.deploy()
+async def test_a_stopping_router_takes_no_more_and_waits_for_those_that_are_open(site, router, caller):
+    await site.deploy(slots=2)
+    held = asyncio.create_task(caller.attempt("?hold=it"))
+    await router.holds(1)
     router.context.stopping.set()
     await caller.attempt()
     assert caller.taken == [False]
+    drained = asyncio.gather(*(drain() for drain in router.context.drains))
+    await eventually(lambda: is_closed(caller))
+    assert not drained.done()
+    site.release("it")
+    await drained
+    assert (await held).outcome == "delivered"
+
+
+async def is_closed(caller):
+    return (await caller.attempt(through=caller.by_port)).outcome == "undelivered"
+
+
+async def test_a_router_on_a_cluster_takes_none(site):
+    assert (await site.start_router(site.context("router", embedded=False), wait=False)).context.local_router is None
+
+
+async def test_a_call_that_times_out_is_logged_and_counted_either_way(site, caplog):
+    for name in ("one", "other"):
+        await site.deploy(name, functionTimeout=1)
+    caplog.set_level(logging.INFO)
+    async with calling(router := await site.start_router(access_log=True)) as caller:
+        results = await asyncio.gather(
+            caller.attempt("?hold=it", function=("default", "one")),
+            caller.attempt("?hold=it", function=("default", "other"), through=caller.by_port),
+        )
+    assert [(each.outcome, each.reply.status) for each in results] == [("failed", 504)] * 2
+    assert router.metric("fission_function_calls_total", code="504") == 2
+    assert [getattr(record, "status", None) for record in caplog.records].count(504) == 2
+    site.release("it")
 
 
 async def test_a_worker_that_dies_before_or_within_its_response_is_a_failure(site, router, caller):

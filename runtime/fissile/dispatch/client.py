@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple, Self
 
@@ -11,7 +11,7 @@ from yarl import URL
 
 from fissile.auth import signatures
 from fissile.auth.keys import Keyring, Keys
-from fissile.dispatch.local import LocalClient, TakeLocal
+from fissile.dispatch.local import LocalClient
 from fissile.http.client import KeepAliveClient, NoReply, NotSent, Reply
 from fissile.model import invoking
 from fissile.model.schema.fields import Key
@@ -87,12 +87,12 @@ def _target(namespace: str, function: str, subpath: str) -> str:
 class RouterClient:
     """Calls functions through the router's internal listener. It never retries, and sets no limit on calls at once."""
 
-    def __init__(self, url: str, take_local: TakeLocal | None = None) -> None:
-        """`take_local` is for a router at that URL that is in this process."""
+    def __init__(self, url: str, local: Callable[[], LocalClient | None] = lambda: None) -> None:
+        """`local` gives the way into the router at that URL, once that is running in this process."""
         self.url, parts = url, URL(url)
         self._host = parts.raw_authority
         self._http = KeepAliveClient((parts.raw_host or "", parts.port or 80), CONNECT_SECONDS)
-        self._local = LocalClient(take_local, parts.raw_host or "") if take_local else None
+        self._local = local
 
     async def __aenter__(self) -> Self:
         return self
@@ -104,7 +104,7 @@ class RouterClient:
         """Raises NoReply."""
         head = f"{request.method} {request.target} HTTP/1.1\r\nHost: {self._host}\r\n".encode() + request.fields
         try:
-            if self._local and (reply := await self._local.send(request.function, head + b"\r\n", body)):
+            if (local := self._local()) and (reply := await local.send(request.function, head + b"\r\n", body)):
                 return reply
             return await self._http.send(b"".join((head, await _signed_fields(request, body), b"\r\n", body)))
         except NoReply as error:

@@ -6,7 +6,9 @@ The router gets the request that it would have read from a socket, and the calle
 import asyncio
 from collections.abc import Callable
 from ipaddress import ip_address
+from urllib.parse import urlsplit
 
+from fissile.base.aio import move_on_after
 from fissile.http import client
 from fissile.http.channel import WriteBatch
 from fissile.http.client import IncompleteReply, NoReply, Reply
@@ -14,16 +16,18 @@ from fissile.http.heads import PLAIN_TEXT, Response, status_line
 from fissile.http.server.request import Downstream, Request
 from fissile.model.schema.fields import Key
 
+_DRAIN_POLL_SECONDS = 0.02  # so that the end of a call has nobody to notify
+
 TakeLocal = Callable[[Request, Key], bool]
 """Starts a call to that function. Or it does nothing and returns False, and the call must go to the router's port."""
 
 
 class LocalClient:
-    """Make it on the running loop. `host` is the router's, which a call on a socket would also come from."""
+    """Make it on the running loop. Its calls come from the address in `router_url`, as they would on a socket."""
 
-    def __init__(self, take: TakeLocal, host: str) -> None:
+    def __init__(self, take: TakeLocal, router_url: str) -> None:
         try:
-            address = str(ip_address(host))
+            address = str(ip_address(urlsplit(router_url).hostname or ""))
         except ValueError:
             address = "127.0.0.1"
         self._take, self._loop = take, asyncio.get_running_loop()
@@ -39,6 +43,12 @@ class LocalClient:
         finally:
             batch.open_requests -= 1
             request.close()
+
+    async def drain(self, seconds: float) -> None:
+        """Waits for the open calls to end, for at most that long."""
+        async with move_on_after(seconds):
+            while self._downstream.batch.open_requests:
+                await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
     def _start(self, request: "_LocalRequest", function: Key) -> bool:
         try:

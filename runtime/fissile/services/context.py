@@ -18,7 +18,7 @@ from fissile.settings import CommonSettings
 from fissile.store.base import Store
 
 if TYPE_CHECKING:
-    from fissile.dispatch.local import TakeLocal
+    from fissile.dispatch.local import LocalClient
     from fissile.protocol.capacity import Capacity
 
 
@@ -59,7 +59,7 @@ class Context(Process):
     address: str = "127.0.0.1"  # where other pods reach this one
     bind: str | None = "127.0.0.1"  # what to listen on; None, in a pod, is every address
     capacity: "Capacity | None" = None  # the executor, where it is certain to be in this process
-    take_local: "TakeLocal | None" = None  # the router's, where it is in this process
+    local_router: "LocalClient | None" = None  # where the only router at `router_url` is in this process
 
     def __post_init__(self) -> None:
         super().__post_init__()

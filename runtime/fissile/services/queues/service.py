@@ -16,7 +16,6 @@ from fissile.base.tasks import Background, Job, run_together
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.dispatch.client import RouterClient, function_keys
-from fissile.dispatch.local import TakeLocal
 from fissile.model.conditions import condition
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
 from fissile.model.pods import safety
@@ -59,13 +58,6 @@ async def run(context: Context, settings: QueueSettings, pods: WorkerSettings) -
     await QueueController(context, settings, pods).run()
 
 
-def _local_router(context: Context) -> TakeLocal | None:
-    """On a cluster, calls are for the Service to spread over the routers. On a node, ours may start after us."""
-    if context.platform.router_selector is not None:
-        return None
-    return lambda request, function: context.take_local is not None and context.take_local(request, function)
-
-
 class QueueController:
     """Reconciles MessageQueueTriggers."""
 
@@ -73,7 +65,7 @@ class QueueController:
         self._context, self._settings, self._pods = context, settings, pods
         self._triggers = context.informer(QUEUE_TRIGGER)
         self._queue: WorkQueue[Key] = WorkQueue("queue triggers", self._reconcile, concurrency=16)
-        self._client = RouterClient(context.platform.router_url, _local_router(context))
+        self._client = RouterClient(context.platform.router_url, lambda: context.local_router)
         self._tasks = Background()
         self._consumers: dict[Key, tuple[Consumer, asyncio.Task[object]]] = {}
         self._states: dict[Key, _TriggerState] = {}

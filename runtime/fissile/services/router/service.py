@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from fissile.base.errors import UserError, extra_hint
 from fissile.base.tasks import Background, forever, running
+from fissile.dispatch.local import LocalClient
 from fissile.http.limits import Limits
 from fissile.http.server.certificate import Certificate
 from fissile.http.server.listener import Server
@@ -111,7 +112,9 @@ class Router:
         self._internal = InternalListener(
             settings, backends, fdk, apps, responses, self._probes, verifier, header_policy, background
         )
-        context.take_local = self._internal.take_local
+        self._local = LocalClient(self._internal.take_local, context.platform.router_url)
+        if context.platform.router_selector is None:  # on a cluster, the Service spreads calls over the routers
+            context.local_router = self._local
         self._public = PublicListener(
             self._routes,
             responses,
@@ -210,7 +213,7 @@ class Router:
                 server.begin_draining()
             await asyncio.sleep(self._settings.drain_delay_seconds)
         seconds = self._settings.drain_seconds
-        await asyncio.gather(*(server.drain(seconds) for server in self._servers), self._internal.fdk.drain(seconds))
+        await asyncio.gather(*(each.drain(seconds) for each in (*self._servers, self._local, self._internal.fdk)))
         if self._tracer:
             await asyncio.to_thread(self._tracer.close)
 
