@@ -10,6 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
+import flask
+
 from . import health, launching, replies
 from .connection import Connection, Request
 from .errors import describe, log_exception
@@ -26,8 +28,8 @@ INFO = {"protocol": 1, "features": FEATURES}
 class Worker:
     """Routes each request to a control endpoint or to a loaded function."""
 
-    def __init__(self, private_sockets: bool) -> None:
-        self.functions = Functions(self.resolve)
+    def __init__(self, spare_app: flask.Flask, private_sockets: bool) -> None:
+        self.functions = Functions(self.resolve, spare_app)
         self._private_sockets = private_sockets
         endpoints: dict[tuple[bytes, bytes], BlockingHandler] = {
             (b"POST", b"/v2/specialize"): self._specialize,

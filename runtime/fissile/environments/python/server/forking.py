@@ -15,7 +15,7 @@ import os
 import select
 import signal
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from . import namespaces
@@ -23,11 +23,10 @@ from . import namespaces
 _MARK = "FISSILE_WORKER_DIR"
 
 
-def serve(descriptor: int, is_sandboxed: bool, warm_up: Callable[[], object]) -> None:
+def serve(descriptor: int, is_sandboxed: bool) -> None:
     """Returns only in a new worker."""
     node = socket.socket(fileno=descriptor)
     sandbox = namespaces.Sandbox() if is_sandboxed else None
-    warm_up()
     gc.collect()
     gc.freeze()  # A collection would write to every object, and so copy every page.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)

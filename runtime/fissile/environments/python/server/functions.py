@@ -44,7 +44,7 @@ class _Code(NamedTuple):
 class Functions:
     """The loaded functions. The first runs on the main thread, and a later one on its own unless it uses signals."""
 
-    def __init__(self, resolve: Resolve) -> None:
+    def __init__(self, resolve: Resolve, spare_app: flask.Flask) -> None:
         self.main_thread = Reactor(resolve)
         self.control = Reactor(resolve, runs_functions=False)  # For control requests and routing.
         self._resolve = resolve
@@ -55,9 +55,7 @@ class Functions:
         self._by_uid: dict[bytes, Function] = {}
         self._latest = self.error(500, "no function is loaded")
         self._unknown = self.error(404, "this worker holds no such function")
-        self._spare_app: flask.Flask | None = make_app()
-        with self._spare_app.test_request_context():
-            pass  # Flask imports and compiles a good deal for its first request.
+        self._spare_app: flask.Flask | None = spare_app
 
     @property
     def likely_owner(self) -> ConnectionOwner:

@@ -21,20 +21,25 @@ BACKLOG = 4096
 
 
 def main() -> NoReturn:
-    if setting := os.environ.pop("FISSILE_FORK_SERVER", ""):
-        from . import forking
-
-        descriptor, kind = setting.split()
-        forking.serve(int(descriptor), kind == "sandbox", _warm_up)
-    health.prepare()
-    folders.prepare()
+    # What a fork server does here, all its workers share. So nothing above the fork may open a file or start a thread.
     stdio.prepare()
     loops.keep_open()
     logs.prepare()
     background.prepare()
+    app = make_app()
+    with app.test_request_context():
+        pass  # Flask imports and compiles a good deal for its first request.
+    if setting := os.environ.pop("FISSILE_FORK_SERVER", ""):
+        from . import forking
+
+        descriptor, kind = setting.split()
+        forking.serve(int(descriptor), kind == "sandbox")
+    health.prepare()
+    folders.prepare()
+    stdio.save_descriptors()
 
     socket_dir = os.environ.get("FISSILE_SOCKET_DIR")
-    worker = Worker(private_sockets=bool(socket_dir))
+    worker = Worker(app, private_sockets=bool(socket_dir))
     stopping.handle_signals(worker.functions)
     gc.freeze()
 
@@ -60,12 +65,6 @@ def main() -> NoReturn:
         forks.end_if_child()
         log_exception(error)
     os._exit(1)
-
-
-def _warm_up() -> None:
-    """What Flask imports and compiles for its first request is then shared by all forks."""
-    with make_app().test_request_context():
-        pass
 
 
 def _listen_at(path: Path) -> socket.socket:

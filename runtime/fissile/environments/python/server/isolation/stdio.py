@@ -71,7 +71,10 @@ def prepare() -> None:
         setattr(sys, f"__{name}__", stream)
         _own.append(stream)
         _streams.append(stream)
-        _copies.append(forks.close_on_fork(_File(os.dup(descriptor), closefd=False)))
+
+
+def save_descriptors() -> None:
+    _copies.extend(forks.close_on_fork(_File(os.dup(descriptor), closefd=False)) for descriptor in range(len(_NAMES)))
 
 
 def keep() -> None:
