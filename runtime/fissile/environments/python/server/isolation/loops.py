@@ -57,6 +57,19 @@ def repair(loop: Any) -> None:
         loop._executor_shutdown_called = False
 
 
+def keep_anyio_threads(loop: asyncio.AbstractEventLoop) -> bool:
+    """Gives AnyIO a root task that never ends. Call it on the loop, until it says that AnyIO has been imported.
+
+    AnyIO stops its threads with the task that `asyncio.run` was given. Here there is none, so it would take a call's,
+    and start a thread for each call of a `def` route.
+    """
+    if (backend := sys.modules.get("anyio._backends._asyncio")) is None or not hasattr(backend, "find_root_task"):
+        return False
+    if root_task := getattr(backend, "_root_task", None):
+        root_task.set(loop.create_future())  # A real task would be among `all_tasks()`.
+    return True
+
+
 def keep_open() -> None:
     """Has `asyncio.get_event_loop()` give blocking code an open loop, as it would at the start of a script.
 

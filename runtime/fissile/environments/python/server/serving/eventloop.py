@@ -24,12 +24,15 @@ class EventLoop:
         self.loop = reactor.ensure_loop(loop)
         self._reactor = reactor
         self._tasks: dict[asyncio.Task[None], Callable[[], None]] = {}
+        self._has_anyio = False
 
     def adopt(self, connection: Connection) -> None:
         self.loop.call_soon_threadsafe(Channel(connection, self).advance)
 
     def start(self, work: Coroutine[Any, Any, None], on_done: Callable[[], None]) -> None:
         """Starts a call's task in its own context, so that context variables do not pass from one call to the next."""
+        if not self._has_anyio:
+            self._has_anyio = loops.keep_anyio_threads(self.loop)
         task = self._reactor.new_context().run(self.loop.create_task, work)
         self._tasks[task] = on_done
         task.add_done_callback(self._forget)

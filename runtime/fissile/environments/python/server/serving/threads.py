@@ -1,11 +1,10 @@
 """A leader/followers reactor. Its primary thread imported a function, and runs its calls and its event loop.
 
-Signals, `sqlite3` and thread-locals ask for the importing thread, so it does all the work that it is free for. Python
-threads that all want to run also slow each other down badly. So one thread, the leader, waits for work and does it
-itself. Where calls may overlap, a helper takes the lead when one proves slow, and gives it back when it can.
+Signals, `sqlite3` and thread-locals ask for the importing thread, so it does all the work that it is free for. One
+thread, the leader, waits for work and does it itself. Where calls may overlap, a helper takes the lead when one
+waits, and gives it back when it can.
 
-- Only the holder of `_lead` selects, runs the loop or takes work. Where calls may overlap, it lets go for each call.
-- `_primary_idle` is unlocked only while the primary thread has no work. Whoever locks it gives that thread the lead.
+- Only the leader selects, runs the loop or takes work. Where calls may overlap, it lets go of the lead for each call.
 - A connection in `_busy` belongs to one thread, which alone may read, write or close it.
 - Readiness may be stale, so the first read never blocks.
 """
@@ -20,7 +19,6 @@ import selectors
 import signal
 import socket
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
@@ -31,9 +29,8 @@ from ..connection import Connection, PeerGone, Request
 from ..errors import log_exception
 from ..isolation import calls, forks, loops
 from .blocking import ConnectionOwner, Resolve, close, never, receive, serve
+from .lead import Lead
 
-SLOW_SECONDS = 0.001
-CALLS_TO_FORGET_A_SLOW_ONE = 16
 LAST_STEPS_SECONDS = 0.1
 """How long a call waits for a primary thread that has replied to its own caller, before it takes a helper."""
 _DONT_WAIT = int(socket.MSG_DONTWAIT)
@@ -67,13 +64,9 @@ class Reactor:
         self._busy: set[Connection] = set()
         self._ready: deque[_Work] = deque()
         self._for_primary: deque[_Work] = deque()
-        self._lead, self._primary_idle, self._primary_turn = _locked(), _locked(), _locked()
+        self._lead = Lead(lambda: self._start(lambda: self.new_context().run(self._run_helper)))
         self._on_primary: Request | None = None
-        self._parked: list[threading.Lock] = []
         self._overlaps = False
-        self._calls = 0
-        self._cautious_until = 0
-        self._watchdog_needed = threading.Event()
         self.watch(self._wakeup_reader, self._drain_wakeups)
 
     def run(self) -> NoReturn:
@@ -83,16 +76,11 @@ class Reactor:
             work = self._next(on_primary=True)
             assert work is not None
             if not self._overlaps:
-                self._process(work, on_primary=True, has_lead=True)
-                continue
-            started = self._release_lead()
-            self._process(work, on_primary=True, has_lead=False)
-            if self._reclaim_lead(started):
-                self._primary_idle.acquire()
-                continue
-            if self.loop or self._for_primary:
-                self._wake()
-            self._primary_turn.acquire()
+                self._process(work, True, has_lead=True)
+            elif not self._lead.let_go_for(self._process, work, True):
+                if self.loop or self._for_primary:
+                    self._wake()
+                self._lead.park_primary()
 
     def start(self) -> None:
         """Gives it a new thread as its primary."""
@@ -101,7 +89,7 @@ class Reactor:
     def allow_overlap(self) -> None:
         """Starts the watchdog. Call it before the primary thread starts, or on it, so that no call is under way."""
         if not self._overlaps:
-            _start_hidden(self._watch_for_slow_calls)
+            _start_hidden(self._lead.watch)
             self._overlaps = True
 
     def keep_context(self) -> None:
@@ -153,7 +141,9 @@ class Reactor:
         loop = self.loop or self.ensure_loop(loops.take())
         loops.repair(loop)
         if self._overlaps:
-            return asyncio.run_coroutine_threadsafe(work, loop).result()
+            outcome = asyncio.run_coroutine_threadsafe(work, loop)
+            self._lead.pass_if_free()
+            return outcome.result()
         task = loop.create_task(work)
         task.add_done_callback(lambda _: loop.stop())
         while not task.done():
@@ -181,6 +171,13 @@ class Reactor:
             loops.this_thread.runs_functions = True
             signal.pthread_sigmask(signal.SIG_SETMASK, ())  # Subprocesses inherit the mask.
 
+    def _run_helper(self) -> NoReturn:
+        self._init_thread()
+        while True:
+            work = self._next(on_primary=False)
+            if work is None or not self._lead.let_go_for(self._process, work, False):
+                self._lead.park(gives_way=work is None)
+
     # Finding work.
 
     def _next(self, on_primary: bool) -> _Work | None:
@@ -202,8 +199,8 @@ class Reactor:
         request = self._on_primary
         if self._ready and request and request.reply_ended and not request.has_after_work:
             self._on_primary = None
-            return self._primary_idle.acquire(timeout=LAST_STEPS_SECONDS)
-        return self._primary_idle.acquire(blocking=False)
+            return self._lead.claim_primary(LAST_STEPS_SECONDS)
+        return self._lead.claim_primary(0)
 
     def _select(self, timeout: float | None) -> None:
         for key, _ in self._selector.select(timeout):
@@ -239,7 +236,7 @@ class Reactor:
 
     # Doing the work.
 
-    def _process(self, work: _Work, on_primary: bool, has_lead: bool) -> None:
+    def _process(self, work: _Work, on_primary: bool, has_lead: bool = False) -> None:
         owner, error = None, None
         if isinstance(work, Connection):
             try:
@@ -247,13 +244,14 @@ class Reactor:
             except PeerGone as gone:
                 error = gone
         elif on_primary or work.may_overlap():
+            self._lead.request = None
             work.run()
         else:
             self._leave_for_primary(work)
         if on_primary:
             self._on_primary = None
             if not has_lead:
-                self._primary_idle.release()
+                self._lead.free_primary()
         if isinstance(work, Connection):
             self._pass_on(work, owner, error)
 
@@ -266,6 +264,7 @@ class Reactor:
             function = self._resolve(connection, request)
             if function.owner is not self or not (on_primary or function.may_overlap()):
                 return function.owner
+            self._lead.request = request
             if on_primary:
                 self._on_primary = request
             if not serve(function.handler, connection, request, is_call=self._runs_functions):
@@ -303,65 +302,6 @@ class Reactor:
             self._watched.remove(connection)
             self._selector.unregister(connection.sock)
 
-    # The lead. After a slow call it is passed on before each call. Otherwise a watchdog finds the first slow one.
-
-    def _run_helper(self) -> NoReturn:
-        self._init_thread()
-        turn = _locked()
-        while True:
-            work = self._next(on_primary=False)
-            if work is None:
-                self._parked.append(turn)
-                self._primary_turn.release()
-            else:
-                started = self._release_lead()
-                self._process(work, on_primary=False, has_lead=False)
-                if self._reclaim_lead(started):
-                    continue
-                self._parked.append(turn)
-            turn.acquire()
-
-    def _release_lead(self) -> float:
-        self._calls += 1
-        if self._calls < self._cautious_until:
-            self._pass_lead()
-        else:
-            self._lead.release()
-            if not self._watchdog_needed.is_set():
-                self._watchdog_needed.set()
-        return time.monotonic()
-
-    def _reclaim_lead(self, started: float) -> bool:
-        if self._lead.acquire(blocking=False):
-            return True
-        if time.monotonic() - started > SLOW_SECONDS:
-            self._cautious_until = self._calls + CALLS_TO_FORGET_A_SLOW_ONE
-        return False
-
-    def _pass_lead(self) -> None:
-        if self._primary_idle.acquire(blocking=False):
-            self._primary_turn.release()
-        elif self._parked:
-            self._parked.pop().release()
-        else:
-            try:
-                self._start(lambda: self.new_context().run(self._run_helper))
-            except RuntimeError:  # No more threads are allowed. The next call that ends takes the lead.
-                self._lead.release()
-                self._watchdog_needed.set()
-
-    def _watch_for_slow_calls(self) -> NoReturn:
-        while True:
-            self._watchdog_needed.wait()
-            seen = self._calls
-            time.sleep(SLOW_SECONDS)
-            if self._calls != seen:
-                continue
-            self._watchdog_needed.clear()  # Before the attempt, so that a call that starts meanwhile sets it again.
-            if self._lead.acquire(blocking=False):
-                self._cautious_until = self._calls + CALLS_TO_FORGET_A_SLOW_ONE
-                self._pass_lead()
-
 
 def _start_hidden(body: Callable[[], object]) -> None:
     """Starts a thread with every signal blocked. `threading` does not list it for code that joins every thread."""
@@ -398,9 +338,3 @@ def _resolve_future(outcome: Future[T], function: Callable[[], T]) -> None:
 def _copy_decimal_context() -> None:
     """The decimal context is changed in place, so a shared one would carry one call's precision into another."""
     decimal.setcontext(decimal.getcontext().copy())
-
-
-def _locked() -> threading.Lock:
-    lock = threading.Lock()
-    lock.acquire()
-    return lock
