@@ -65,8 +65,7 @@ class AppGateway:
             return other is not None and other is not route and other.spec.prefix != "/"
 
         is_known = self.addresses.is_known(function, origin.host, request.connection.local_address)
-        self.header_policy.client(request)
-        request.fields = without_origin(request.fields) + origin.fields(mount, is_known=is_known)
+        self.header_policy.client_of_app(request, origin.fields(mount, is_known=is_known))
         if route and route_target.backend.is_lambda:
             parameters += route.lambda_line
         call = AppCall(request, route_target, target, parameters)

@@ -45,7 +45,7 @@ _RESTATED = frozenset([b"forwarded", b"x-real-ip", b"x-forwarded-ssl", b"x-forwa
 
 
 class HeaderPolicy:
-    """Filters and sets headers. Every request goes through `client` or `trigger` once, before it becomes a call."""
+    """Filters and sets headers. Every request goes through `client`, `client_of_app` or `trigger` once."""
 
     def __init__(self, networks: Iterable[IPv4Network | IPv6Network]) -> None:
         self._networks = tuple(networks)
@@ -60,7 +60,17 @@ class HeaderPolicy:
     def client(self, request: Request) -> None:
         if self._trusts(request.peer):
             request.fields = self._through_proxy(request)
-            return
+        else:
+            request.fields = self._without_claims(request) + _direct(request)
+
+    def client_of_app(self, request: Request, origin_fields: bytes) -> None:
+        """As `client`, with those lines in place of all others that say where the request came from."""
+        if self._trusts(request.peer):
+            request.fields = without_origin(self._through_proxy(request)) + origin_fields
+        else:
+            request.fields = self._without_claims(request) + origin_fields
+
+    def _without_claims(self, request: Request) -> bytes:
         kept, dropped = _NOT_FROM_A_CLIENT.subn(b"", b"\n" + request.fields)
         if dropped and not self._has_warned and request.get(b"x-forwarded-for"):
             self._has_warned = True
@@ -68,7 +78,7 @@ class HeaderPolicy:
             log.warning(
                 "forwarding headers were dropped; if the peer is your proxy, add it to trustedProxies", extra=about
             )
-        request.fields = kept[1:] + _direct(request)
+        return kept[1:]
 
     def trigger(self, request: Request) -> None:
         """A queue's message brings headers of its own, so the caller is no proxy whatever its address."""
@@ -79,7 +89,7 @@ class HeaderPolicy:
         return self._hops(request.get_all(b"x-forwarded-for") if is_proxied else [], request.peer)[0]
 
     def origin_of(self, request: Request) -> Origin:
-        """Call it before `client`."""
+        """Call it before the request's headers are filtered."""
         origin = Origin(b"https" if request.connection.is_tls else b"http", valid_host(request.host), (request.peer,))
         if not self._trusts(request.peer):
             return origin

@@ -1,6 +1,7 @@
 """The headers that the router sets on the way to a function and on the way back."""
 
 import re
+from binascii import hexlify
 from random import getrandbits
 
 from fissile.http.heads import FieldFilter, field
@@ -18,7 +19,7 @@ _without_our_fields = FieldFilter([REQUEST_ID, ERROR_SOURCE])
 
 
 def new_request_id() -> bytes:
-    return b"%016x" % getrandbits(64)
+    return hexlify(getrandbits(64).to_bytes(8))
 
 
 def function_fields(function: Metadata) -> bytes:
@@ -38,8 +39,8 @@ def parameter_name(variable: str) -> bytes:
 
 def request_fields(request: Request, ours: bytes, request_id: bytes) -> bytes:
     """The function sees these, after the HeaderPolicy. The parser has rejected control bytes in the target."""
-    lines = b"%b%bX-Fission-Full-Url: %b\r\nX-Fission-Request-Id: %b\r\n"
-    return lines % (request.fields, ours, request.target, request_id)
+    fields, url = request.fields, request.target
+    return b"%b%bX-Fission-Full-Url: %b\r\nX-Fission-Request-Id: %b\r\n" % (fields, ours, url, request_id)
 
 
 def response_fields(fields: bytes, request: Request, request_id: bytes, cors: Cors | None) -> bytes:
@@ -63,4 +64,6 @@ def app_response_fields(fields: bytes, request: Request, request_id: bytes, cors
     """With no `nosniff`, which would make a browser refuse a script or a page whose type its server has left out."""
     if cors is not None:
         fields = without_cors_fields(fields) + cors.response_fields(request.get(b"origin")) + _VARY
-    return b"%bX-Fission-Request-Id: %b\r\n" % (_without_our_fields(fields), request_id)
+    if fields.lower().find(b"fissi") >= 0:
+        fields = _without_our_fields(fields)
+    return b"%bX-Fission-Request-Id: %b\r\n" % (fields, request_id)

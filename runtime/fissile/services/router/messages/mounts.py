@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Callable
+from string import ascii_letters, digits
 from typing import NamedTuple
 from urllib.parse import quote_from_bytes, urljoin
 
 from fissile.services.router.messages import paths
 from fissile.services.router.messages.origins import Origin, without_port
 
-_MOVED = re.compile(rb"^(location|set-cookie|referrer-policy):([^\r]*)\r$", re.I | re.M)
+_MOVED = re.compile(rb"\n(location|set-cookie|referrer-policy):([^\r]*)\r", re.I)
+_SAFE = "/%!$&'()*+=:@"
+_UNQUOTED = (ascii_letters + digits + "_.-~" + _SAFE).encode()
 _URL = re.compile(rb"(?:(https?:)?//([^/?#\\]*))?([^?#]*)(.*)", re.I | re.S)
 _HAS_SCHEME = re.compile(rb"[a-z][-+.a-z0-9]*:", re.I)
 _COOKIE_PATH = re.compile(rb";[ \t]*+path[ \t]*+(?:=([^;]*+))?(?=;|\Z)", re.I)
@@ -26,7 +29,7 @@ def mount_of(path: bytes, function_path: bytes) -> bytes:
     """What was taken off `path`, with the client's own escapes, and safe in a header or a cookie's attribute."""
     taken = path[: len(path) - len(function_path) + 1]
     taken = taken[:-3] if taken[-3:].lower() == b"%2f" else taken.removesuffix(b"/")
-    return quote_from_bytes(taken, "/%!$&'()*+=:@").encode()
+    return quote_from_bytes(taken, _SAFE).encode() if taken.translate(None, _UNQUOTED) else taken
 
 
 def path_within(url: bytes, origin: Origin) -> bytes | None:
@@ -44,7 +47,7 @@ class Mount(NamedTuple):
     is_anothers: Callable[[bytes], bool]  # whether an absolute URL is another route's
 
     def moved(self, fields: bytes) -> bytes:
-        return _MOVED.sub(self._line, fields)
+        return _MOVED.sub(self._line, b"\n" + fields)[1:]
 
     def location(self, url: bytes) -> bytes:
         scheme, host, path, rest = _split(url)
@@ -88,7 +91,7 @@ class Mount(NamedTuple):
             value = self.cookie(value)
         elif self.prefix:  # only the Referer leads a root-relative link back here
             value = b",".join(_WITH_OWN_PATH.get(one.strip().lower(), one) for one in value.split(b","))
-        return b"%b: %b\r" % (line[1], value)
+        return b"\n%b: %b\r" % (line[1], value)
 
 
 def _split(url: bytes) -> tuple[bytes, ...]:

@@ -6,11 +6,12 @@ from urllib.parse import quote_from_bytes
 MAX_PATH_BYTES = 8192
 
 _ESCAPE = re.compile(rb"%[0-9A-Fa-f]{2}")
+_PERCENT = ord("%")  # `in` is several times slower with bytes on its left
 
 
 def decoded(path: bytes) -> bytes:
     """A `%` that starts no escape stays as it is."""
-    return _ESCAPE.sub(lambda escape: bytes([int(escape[0][1:], 16)]), path) if b"%" in path else path
+    return _ESCAPE.sub(lambda escape: bytes([int(escape[0][1:], 16)]), path) if _PERCENT in path else path
 
 
 def escaped_offset(path: bytes, decoded_offset: int) -> int:
@@ -25,7 +26,7 @@ def escaped_offset(path: bytes, decoded_offset: int) -> int:
 
 def cleaned(path: bytes) -> bytes:
     """Without empty and dot segments. A final slash stays."""
-    if b"//" not in path and b"/." not in path:
+    if path.find(b"//") < 0 and path.find(b"/.") < 0:
         return path
     kept: list[bytes] = []
     for segment in path.split(b"/"):

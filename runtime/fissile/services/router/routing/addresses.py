@@ -15,6 +15,8 @@ from fissile.services.router.messages import paths
 from fissile.services.router.messages.origins import valid_host, without_port
 from fissile.services.router.routing.routes import Routes
 
+CACHED_HOSTS = 1024
+
 _LOOPBACK = re.compile(r"(.+\.)?localhost|127(\.[0-9]{1,3}){3}|::1")
 _UNSPECIFIED = ("", "0.0.0.0", "::")
 
@@ -29,13 +31,21 @@ class Addresses:
     def __init__(self, routes: Routes, certified: Callable[[], Collection[str]]) -> None:
         self._routes, self._certified = routes, certified
         self._machine = socket.gethostname().lower()
+        self._is_named = lru_cache(CACHED_HOSTS)(self._is_named_in)
 
     def is_known(self, function: Key, host: bytes, local_address: Callable[[], str]) -> bool:
+        """`host` is a valid one, and so is short."""
+        if self._is_named(self._routes.version, function, host):
+            return True
+        name = _name_of(host)
+        return name == local_address() or _matches(name, frozenset(self._certified()))
+
+    def _is_named_in(self, _version: int, function: Key, host: bytes) -> bool:
         name = _name_of(host)
         if _LOOPBACK.fullmatch(name) or name == self._machine or _matches(name, self._routes.admission.policy.shared):
             return True
         named = frozenset(one for spec in self._routes.specs_to(function) for one in (spec.host, _ingress_host(spec)))
-        return _matches(name, named) or name == local_address() or _matches(name, frozenset(self._certified()))
+        return _matches(name, named)
 
     def of(self, function: Key, asked: bytes) -> Address:
         """For a call that has no address of its own, such as a timer's. `asked` is the host that it came to."""
@@ -68,11 +78,12 @@ def _ingress_host(spec: HTTPTriggerSpec) -> str:
     return "" if host == EVERY_HOST else host
 
 
+@lru_cache(CACHED_HOSTS)
 def _name_of(host: bytes) -> str:
     return without_port(host).decode().strip("[]").lower().rstrip(".")
 
 
-@lru_cache(1024)
+@lru_cache(CACHED_HOSTS)
 def _matches(name: str, patterns: frozenset[str]) -> bool:
     """A final `*`, as after a Service's name, would let a caller pick the domain."""
     return any(fnmatchcase(name, re.sub(r"\.svc\.\*\Z", ".svc.cluster.local", one)) for one in patterns if one != "*")

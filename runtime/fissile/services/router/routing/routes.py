@@ -88,6 +88,7 @@ class Routes:
         self.admission = Admission(HostPolicy())
         self.table: RouteTable[Route] = RouteTable()  # of the entries that are admitted
         self.cache: dict[tuple[bytes, bytes, bytes], Destination] = {}  # by method, host and escaped path
+        self.version = 0  # rises with each change to the routes or the hosts' policy
         self.router_url = ""  # the install's, once it is known
         self.on_change: Callable[[Key], None] = lambda _key: None
         """Called with each trigger whose conditions may have changed."""
@@ -135,6 +136,7 @@ class Routes:
 
     def _update_table(self, keys: Collection[Key]) -> None:
         self.cache.clear()
+        self.version += 1
         for key in keys:
             entry = self.entries.get(key) if self.admission.admits(key) else None
             if entry is not self.table.get(key):
