@@ -9,12 +9,15 @@ Invariant: a channel holds back at most one write, and sends it before any other
 import asyncio
 import socket
 import struct
-from typing import cast
+from typing import Final, cast
 
-BATCH_WRITES = 32
+from mypy_extensions import mypyc_attr
+
+BATCH_WRITES: Final = 32
 """With more, the readers would sit idle through a long turn, and the bytes would leave the cache meanwhile."""
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Channel(asyncio.Protocol):
     transport: asyncio.Transport
 

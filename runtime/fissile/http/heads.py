@@ -10,27 +10,29 @@ framing header or the agent header, so whoever writes a message states its frami
 import re
 from collections.abc import Iterable
 from http import HTTPStatus
+from typing import Final
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser, HttpResponseParser
+from mypy_extensions import mypyc_attr
 
-END_OF_HEAD = b"\r\n\r\n"
-CHUNKED = -1
-UNTIL_CLOSE = -2
+END_OF_HEAD: Final = b"\r\n\r\n"
+CHUNKED: Final = -1
+UNTIL_CLOSE: Final = -2
 JSON = b"Content-Type: application/json\r\n"
 PLAIN_TEXT = b"Content-Type: text/plain; charset=utf-8\r\n"
 
-AGENT_HEADER = b"Fissile-Agent"
+AGENT_HEADER: Final = b"Fissile-Agent"
 """The header between routers and agents. Every hop removes it, so no client or function can pass one on."""
 
 _HOP = rb"content-length|connection|transfer-encoding|keep-alive|proxy-connection|te|trailer|upgrade|fissile-agent"
 HOP_NAMES = _HOP.split(b"|")
 # The empty name matches a folded line, which peers read in different ways.
-_REQUEST_HOP = re.compile(rb"\r\n(?:(host|expect|http2-settings|%b):|[ \t])[ \t]*([^\r]*)" % _HOP, re.I)
-_RESPONSE_HOP = re.compile(rb"\r\n(?:(%b):|[ \t])[ \t]*([^\r]*)" % _HOP, re.I)
+_REQUEST_HOP: Final = re.compile(rb"\r\n(?:(host|expect|http2-settings|%b):|[ \t])[ \t]*([^\r]*)" % _HOP, re.I)
+_RESPONSE_HOP: Final = re.compile(rb"\r\n(?:(%b):|[ \t])[ \t]*([^\r]*)" % _HOP, re.I)
 _ABSOLUTE_TARGET = re.compile(rb"https?://(?:[^/?#@]*@)?([^/?#]+)/?(.*)", re.I)
 _ASKS_TO_KEEP_ALIVE = re.compile(rb"\nconnection:[^\r]*keep-alive", re.I)
 _FIELD_NAME = re.compile(rb"[!#$%&'*+\-.^_`|~0-9A-Za-z]+")
-_STATUS_LINES = {int(status): b"HTTP/1.1 %d %b" % (status, status.phrase.encode()) for status in HTTPStatus}
+_STATUS_LINES: Final = {int(status): b"HTTP/1.1 %d %b" % (status, status.phrase.encode()) for status in HTTPStatus}
 _CONTROL_BYTE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
@@ -80,6 +82,7 @@ class FieldFilter:
         return self._remove(b"", b"\n" + fields)[1:]
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Head:
     __slots__ = ("agent_header", "fields", "keep_alive", "length", "upgrade")
 
@@ -99,7 +102,14 @@ class Head:
         return fields[start + len(name) + 1 : fields.find(b"\r", start)].strip(b" \t")
 
     def get_all(self, name: bytes) -> list[bytes]:
-        return [value for found, value in self.items() if found.lower() == name]
+        fields, wanted, values = self.fields, b"\n" + name + b":", []
+        lower = b"\n" + fields.lower()
+        start = lower.find(wanted)
+        while start >= 0:
+            end = fields.find(b"\r", start)
+            values.append(fields[start + len(name) + 1 : end].strip(b" \t"))
+            start = lower.find(wanted, end)
+        return values
 
     def items(self) -> list[tuple[bytes, bytes]]:
         lines = (line.partition(b":") for line in self.fields.split(b"\r\n")[:-1])
@@ -134,6 +144,7 @@ class Head:
         self.fields = b"".join(line + b"\r\n" for line in lines if line.partition(b":")[0].lower() not in named)
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class RequestHead(Head):
     __slots__ = ("expects_continue", "host", "is_http10", "method", "target")
 
@@ -168,6 +179,8 @@ class RequestHead(Head):
                 if host is not None:
                     raise BadMessage("there are two Host headers")
                 host = parts[index + 1].rstrip(b" \t")
+            elif name == AGENT_HEADER:
+                self.agent_header = parts[index + 1].rstrip(b" \t")
             elif name and name.lower() == b"expect":
                 self.expects_continue = parts[index + 1].rstrip(b" \t").lower() == b"100-continue"
             else:
@@ -200,6 +213,7 @@ class RequestHead(Head):
             raise BadMessage("the request target is not a path")
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Response(Head):
     """A response's head. For one with no body (HEAD, 304), `length` is still what it announced."""
 
@@ -228,6 +242,8 @@ class Response(Head):
             name = parts[index]
             if name == b"Content-Length":
                 self.length = _parse_length(parts[index + 1])
+            elif name == AGENT_HEADER:
+                self.agent_header = parts[index + 1].rstrip(b" \t")
             else:
                 self._take_hop_field(name, parts[index + 1])
 

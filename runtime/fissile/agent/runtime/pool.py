@@ -39,10 +39,9 @@ _numbers = itertools.count(int.from_bytes(os.urandom(6)))
 class RuntimeConnection(UpstreamConnection):
     """A connection to a runtime, whose bytes are not trusted to belong to the call that is waiting."""
 
-    pool: "RuntimePool"
-
     def __init__(self, pool: "RuntimePool") -> None:
         super().__init__(pool)
+        self._pool = pool
         self.token = b""
         self.closed = asyncio.Event()
         self._is_new = True
@@ -50,14 +49,14 @@ class RuntimeConnection(UpstreamConnection):
 
     def transmit(self, call: Call, own_fields: bytes) -> None:
         # No server is asked to close: some would end a stream by closing, and one that broke off would look whole.
-        if self.pool.echoes:
+        if self._pool.echoes:
             self.token = b"%x" % next(_numbers)
             own_fields += _TOKEN_FIELD % self.token
         UpstreamConnection.transmit(self, call, own_fields)
 
     def fail(self, outcome: Outcome) -> None:
         if self.call is not None and outcome != "abandoned":
-            self.pool.call_log.call_failed(self.call, outcome, self.timeout)
+            self._pool.call_log.call_failed(self.call, outcome, self.timeout)
         super().fail(outcome)
 
     def eof_received(self) -> bool:
@@ -74,13 +73,13 @@ class RuntimeConnection(UpstreamConnection):
         if self.token and response.agent_header != self.token:
             flags = self._flags_of(response, is_new)
             if b"refused" in flags:
-                self.pool.mark_for_restart("the runtime could not take a call")
+                self._pool.mark_for_restart("the runtime could not take a call")
                 self._take_refusal(call, "gone", reusable=False)
                 return
-            self._code_continues = b"more" in flags and self.pool.lists_calls
+            self._code_continues = b"more" in flags and self._pool.lists_calls
             if b"retire" in flags:
-                self.pool.mark_for_restart("the runtime said that it is unfit for more calls")
-        elif response.length == CHUNKED and call.request.method == b"HEAD" and not self.pool.lists_calls:
+                self._pool.mark_for_restart("the runtime said that it is unfit for more calls")
+        elif response.length == CHUNKED and call.request.method == b"HEAD" and not self._pool.lists_calls:
             self._code_continues = True  # Some servers run a stream whose body nobody gets.
         UpstreamConnection._take_response(self, call, response, data)
 
@@ -99,15 +98,15 @@ class RuntimeConnection(UpstreamConnection):
             self._close_unfinished(outcome)
             reusable = False
         elif not (reusable and self.token):
-            if not self.pool.may_leave_port_waiting():
+            if not self._pool.may_leave_port_waiting():
                 self.reset()
             self.transport.abort()
             reusable = False
-        self.pool.release(self, outcome, reusable)
+        self._pool.release(self, outcome, reusable)
 
     def _close_unfinished(self, outcome: Outcome | None) -> None:
         """Ends a connection whose call's code may still be running."""
-        pool = self.pool
+        pool = self._pool
         if outcome == "died" and self._peer_closed:
             pool.check_runtime()
         elif outcome != "timeout" and (pool.lists_calls or not self._peer_closed):

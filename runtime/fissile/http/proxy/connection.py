@@ -13,6 +13,8 @@ import math
 from time import monotonic
 from typing import Protocol
 
+from mypy_extensions import mypyc_attr
+
 from fissile.http.bodies import LAST_CHUNK, Decoder, chunk, decoder_for
 from fissile.http.channel import Channel
 from fissile.http.heads import CHUNKED, END_OF_HEAD, UNTIL_CLOSE, BadMessage, Response
@@ -35,6 +37,7 @@ class Pool(Protocol):
     def forget(self, connection: "UpstreamConnection") -> None: ...
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class UpstreamConnection(Channel):
     def __init__(self, pool: Pool) -> None:
         super().__init__()

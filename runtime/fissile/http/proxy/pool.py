@@ -10,12 +10,15 @@ import math
 from collections.abc import Callable
 from time import monotonic
 
+from mypy_extensions import mypyc_attr
+
 from fissile.base.aio import Deadline
 from fissile.http.proxy.calls import Call, Outcome
 from fissile.http.proxy.connection import UpstreamConnection
 from fissile.http.sockets import CONNECT_SECONDS, Address, ClientTls, connect, enable_keepalive
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class ConnectionPool:
     def __init__(
         self,

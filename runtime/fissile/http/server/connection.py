@@ -7,13 +7,9 @@ Invariants:
 """
 
 import asyncio
-import ssl
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
 
-from fissile.base.aio import Signal
 from fissile.http.bodies import LAST_CHUNK, Decoder, chunk, decoder_for
-from fissile.http.channel import Channel, WriteBatch
+from fissile.http.channel import Channel
 from fissile.http.heads import (
     END_OF_HEAD,
     PLAIN_TEXT,
@@ -23,41 +19,26 @@ from fissile.http.heads import (
     check_start_of_request,
     status_line,
 )
-from fissile.http.limits import HELD_BYTES, Limits
+from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import Downstream, Request
-
-
-@dataclass(eq=False)
-class ServerState:
-    """What the connections of one Server share. Make it on the running loop."""
-
-    handler: Callable[[Request], None]  # if it raises, that is logged and the client gets 500
-    limits: Limits = field(default_factory=Limits)
-    _: KW_ONLY
-    idle_close_response: bytes = b""  # sent as an idle connection is closed, as a request may be on its way
-    allows_half_close: bool = True
-    tls: ssl.SSLContext | None = None  # a handshake may take as long as a request's head
-
-    def __post_init__(self) -> None:
-        self.loop = asyncio.get_running_loop()
-        self.batch = WriteBatch(self.loop)
-        self.connections: set[ServerConnection] = set()
-        self.emptied = Signal()
-        self.draining = self.closed = False
+from fissile.http.server.state import ServerState
 
 
 class ServerRequest(Request):
     """A Request whose response is written to its connection."""
 
-    __slots__ = ("_chunking",)
+    __slots__ = ("_chunking", "_client")
 
-    connection: "ServerConnection"
+    def __init__(self, head: bytes, connection: "ServerConnection") -> None:
+        Request.__init__(self, head, connection)
+        self._client = connection
+        self._chunking = False
 
     def respond(self, status: int, body: bytes = b"", fields: bytes = b"") -> None:
-        if self.connection.request is not self:
+        if self._client.request is not self:
             return
         if self.responded:
-            self.connection.cut()
+            self._client.cut()
             return
         self.responded = True
         bodiless = status in (204, 304)
@@ -65,10 +46,10 @@ class ServerRequest(Request):
         if bodiless or self.method == b"HEAD":
             body = b""
         head = b"%b\r\n%b%b%b\r\n" % (status_line(status), fields, framing, self._persistence())
-        self.connection.finish(head + body)
+        self._client.finish(head + body)
 
     def begin_response(self, response: Response, data: bytes, last: bool, bodiless: bool) -> None:
-        self.responded, self._chunking = True, False
+        self.responded = True
         # A 204 has no length. A client that believed one would take the next response for this one's body.
         if response.length >= 0 and response.status != 204:
             framing = b"Content-Length: %d\r\n" % response.length
@@ -76,46 +57,45 @@ class ServerRequest(Request):
             framing = b""
         elif self.is_http10:
             framing, self.keep_alive = b"", False
-            self.connection.ends_by_closing = True
+            self._client.ends_by_closing = True
         else:
             framing, self._chunking = b"Transfer-Encoding: chunked\r\n", True
             data = chunk(data) + LAST_CHUNK if last else chunk(data)
         line = status_line(response.status)
         message = b"".join((line, b"\r\n", response.fields, framing, self._persistence(), b"\r\n", data))
         if last:
-            self.connection.finish(message)
+            self._client.finish(message)
         else:
-            self.connection.write(message)
+            self._client.write(message)
 
     def continue_response(self, data: bytes, last: bool) -> None:
         if self._chunking:
             data = chunk(data) + LAST_CHUNK if last else chunk(data)
         if last:
-            self.connection.finish(data)
+            self._client.finish(data)
         elif data:
-            self.connection.write(data)
+            self._client.write(data)
 
     def begin_tunnel(self, response: Response, data: bytes) -> None:
         self.responded = self.streaming = True
         self.keep_alive = self.complete = self._chunking = False
         self.length = UNTIL_CLOSE
         switch = b"Connection: Upgrade\r\nUpgrade: %b\r\n" % (response.upgrade or self.upgrade or b"")
-        self.connection.write(b"%b\r\n%b%b\r\n%b" % (status_line(101), response.fields, switch, data))
-        self.connection.open_tunnel()
+        self._client.write(b"%b\r\n%b%b\r\n%b" % (status_line(101), response.fields, switch, data))
+        self._client.open_tunnel()
 
     def _persistence(self) -> bytes:
         # After an early response, there is no telling whether the rest of the body will come.
-        if self.keep_alive and self.complete and not self.connection.server.draining:
+        if self.keep_alive and self.complete and not self._client.server.draining:
             return b"Connection: keep-alive\r\n" if self.is_http10 else b""
         self.keep_alive = False
         return b"Connection: close\r\n"
 
 
-class ServerConnection(Channel, Downstream):
+class ServerConnection(Downstream):
     """Parses one client's requests, and hands each to the server's handler."""
 
-    def __init__(self, server: ServerState) -> None:
-        Channel.__init__(self)
+    def __init__(self, server: "ServerState[ServerConnection]") -> None:
         Downstream.__init__(self, server.batch, b"", server.tls is not None)
         self.server = server
         self.request: Request | None = None
@@ -181,7 +161,7 @@ class ServerConnection(Channel, Downstream):
 
     def write(self, data: bytes) -> None:
         self.writes += 1
-        super().write(data)
+        Channel.write(self, data)
 
     def finish(self, last_bytes: bytes) -> None:
         """Ends the open request's response, and goes on to the next request."""

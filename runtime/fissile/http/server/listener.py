@@ -6,7 +6,8 @@ import socket
 
 from fissile.base.aio import move_on_after
 from fissile.base.tasks import Background
-from fissile.http.server.connection import ServerConnection, ServerState
+from fissile.http.server.connection import ServerConnection
+from fissile.http.server.state import ServerState
 from fissile.http.server.timeouts import ConnectionTimeouts
 from fissile.http.server.tls import Tls
 from fissile.http.sockets import enable_keepalive
@@ -15,7 +16,7 @@ BACKLOG = 4096
 ACCEPTS_PER_TURN = 256
 
 
-class Server(ServerState):
+class Server(ServerState[ServerConnection]):
     """Accepts connections, applies their timeouts, and drains them. ServerState lists its arguments."""
 
     def __post_init__(self) -> None:

@@ -5,7 +5,9 @@ import logging
 from collections.abc import Callable
 from typing import Protocol
 
-from fissile.http.channel import WriteBatch
+from mypy_extensions import mypyc_attr
+
+from fissile.http.channel import Channel, WriteBatch
 from fissile.http.heads import RequestHead, Response
 from fissile.http.limits import HELD_BYTES
 
@@ -28,10 +30,12 @@ class Relay(Protocol):
     def on_client_gone(self) -> None: ...
 
 
-class Downstream:
+@mypyc_attr(allow_interpreted_subclasses=True)
+class Downstream(Channel):
     """The client's side of a request. This base has no socket, so it always has room and sends nothing."""
 
     def __init__(self, batch: WriteBatch, peer: bytes, is_tls: bool) -> None:
+        Channel.__init__(self)
         self.batch, self.peer, self.is_tls = batch, peer, is_tls
         self.backlogged = False  # the client is not reading its response
         self.relay_full = False  # the function is not reading the request's body
@@ -55,6 +59,7 @@ class Downstream:
         self.reject(500, "internal error")
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Request(RequestHead):
     """A request whose head has arrived. Subclasses say where its response goes.
 

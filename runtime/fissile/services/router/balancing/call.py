@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Protocol
 
+from mypy_extensions import mypyc_attr
+
 from fissile.http.heads import Response
 from fissile.http.proxy.calls import Outcome, Refusal
 from fissile.http.server.request import Request
@@ -60,12 +62,30 @@ class RouteTarget:
     shows_details: bool  # whether the client may be told why a start failed
 
 
-@dataclass(slots=True, init=False, repr=False, eq=False)
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Call:
+    __slots__ = (
+        "_fields",
+        "_metrics",
+        "_on_ends",
+        "began",
+        "deadline",
+        "endpoint",
+        "failure",
+        "id",
+        "is_late",
+        "request",
+        "revision",
+        "route_target",
+        "status",
+        "target",
+        "timeout",
+    )
+
     request: Request
     route_target: RouteTarget
     target: bytes  # the path and query that the function sees
-    fields: bytes  # and its header lines
+    _fields: bytes  # and its header lines
     id: bytes
     began: float
     status: int  # 0 until it is known
@@ -83,7 +103,7 @@ class Call:
         self.route_target = route_target
         self.target = target
         self.id = request_id = new_request_id()
-        self.fields = request_fields(request, route_target.backend.fields + parameters, request_id)
+        self._fields = request_fields(request, route_target.backend.fields + parameters, request_id)
         self.began = monotonic()
         self.status = 0
         self.is_late = False
@@ -93,6 +113,15 @@ class Call:
         self._on_ends = ()
         for observe in route_target.observers:
             observe(self)
+
+    @property
+    def fields(self) -> bytes:
+        """A property, since compiled code would not see one that a subclass puts over an attribute."""
+        return self._fields
+
+    @fields.setter
+    def fields(self, fields: bytes) -> None:
+        self._fields = fields
 
     def at_end(self, action: Callable[[], None]) -> None:
         self._on_ends += (action,)

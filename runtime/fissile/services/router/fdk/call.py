@@ -62,9 +62,7 @@ class BufferedRequest(Request):
 
 
 class FdkCall(Call):
-    __slots__ = ("_call_id", "_client", "_entry", "_error", "_fields", "_method", "_reply_limit")
-
-    _fields: bytes
+    __slots__ = ("_call_id", "_client", "_entry", "_error", "_method", "_reply_limit")
 
     def __init__(
         self, client: Request, route_target: RouteTarget, parameters: bytes, entry: EntryPoint, reply_limit: int
