@@ -33,6 +33,12 @@ COPY machine.crt /etc/ssl/certs/ca-certificates.crt
 ENV PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 ENV npm_config_cafile=/etc/ssl/certs/ca-certificates.crt
 """
+# Python's own images have its headers, and the platform's image is compiled only on a base that does.
+HEADERS_RECIPE = b"""ARG BASE
+FROM ${BASE}
+RUN apt-get update -qq && cd /tmp && apt-get download -qq libpython3.11-dev && dpkg -x libpython3*.deb dev \\
+ && cp -r dev/usr/include /usr && rm -r dev libpython3*.deb /var/lib/apt/lists/*
+"""
 BUSYBOX_RECIPE = b"""FROM scratch
 COPY busybox /bin/busybox
 RUN ["/bin/busybox", "--install", "-s", "/bin"]
@@ -75,7 +81,7 @@ class Images:
     def _lock(self):
         """Pins every image, so that one that is pushed after an install is found by it."""
         os.environ[lock.VARIABLE] = os.fspath(CACHE / lock.FILE)
-        pins = dict.fromkeys(catalog.names(), _pin())
+        pins = {name: _pin(base_of(name)) for name in catalog.names()}
         with locked("images-lock"):
             lock.record(self.repository, pins)
 
@@ -84,7 +90,7 @@ class Images:
             if not _engine().platforms_of(reference):
                 say(f"building {reference}")
                 with network.outside():
-                    built = _engine().build(ImageBuild(context, base=base() if on_base else None))
+                    built = _engine().build(ImageBuild(context, base=base_of(name) if on_base else None))
                 _engine().push(built, reference)
         return reference
 
@@ -103,9 +109,20 @@ def base():
 
 
 @cache
-def _pin():
+def base_of(name):
+    if name != catalog.PLATFORM:
+        return base()
+    recipe = {catalog.RECIPE: HEADERS_RECIPE}
+    with_headers = f"localhost/fissile-tests-headers:{tags.digest({**recipe, 'base': base().encode()})}"
+    with locked("base"), network.outside():
+        _store(with_headers, lambda: ImageBuild(recipe, base=base()))
+    return with_headers
+
+
+@cache
+def _pin(image):
     platform = platforms.of_this_machine()
-    return lock.Pin({platform: _engine().id_of(base(), platform)}, base())
+    return lock.Pin({platform: _engine().id_of(image, platform)}, image)
 
 
 def _store(name, make_build):

@@ -7,8 +7,10 @@ import re
 import tomllib
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Any
 
 from fissile.base.errors import UserError
+from fissile.images import native
 from fissile.model.builtins import VARIANTS
 
 PLATFORM = "platform"
@@ -84,14 +86,25 @@ def _platform_context() -> Context:
     left_out = {images / "project", images / RECIPE, *(recipe.parent for recipe in _environment_recipes().values())}
     return {
         RECIPE: (images / RECIPE).read_bytes(),
-        "requirements.txt": "".join(f"{line}\n" for line in _platform_requirements()).encode(),
+        "requirements.txt": _lines(_platform_requirements()),
         "constraints.txt": _project_file("constraints.txt").read_bytes(),
+        "native/build.py": (images / "native.py").read_bytes(),
+        "native/requirements.txt": _lines(_project()["optional-dependencies"]["native"]),
+        **{f"native/sources/fissile/{path}": (PACKAGE / path).read_bytes() for path in native.MODULES},
         **{f"fissile/{path}": content for path, content in _read_tree(PACKAGE, left_out)},
     }
 
 
+def _lines(lines: list[str]) -> bytes:
+    return "".join(f"{line}\n" for line in lines).encode()
+
+
+def _project() -> Any:
+    return tomllib.loads(_project_file("pyproject.toml").read_text(encoding="utf-8"))["project"]
+
+
 def _platform_requirements() -> list[str]:
-    project = tomllib.loads(_project_file("pyproject.toml").read_text(encoding="utf-8"))["project"]
+    project = _project()
     extras = (line for extra in PLATFORM_EXTRAS for line in project["optional-dependencies"][extra])
     lines = {*project["dependencies"], *extras}
     return sorted(line for line in lines if re.split(r"[^\w.-]", line)[0].lower() not in NOT_IN_PLATFORM)
