@@ -9,8 +9,8 @@ from fissile.auth.authenticator import RequestAuthenticator
 from fissile.base.aio import move_on_after
 from fissile.http.heads import AGENT_HEADER, Response
 from fissile.http.limits import Limits
+from fissile.http.multiplex.server import MultiplexingServer
 from fissile.http.proxy.calls import Outcome, Refusal
-from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
 from fissile.protocol.agent import LoadFailed, RequestRejected
 from fissile.protocol.agent_client import EXITED, PRELOAD, RETIRE, SPECIALIZE, STATE, USAGE
@@ -60,7 +60,9 @@ class Sidecar:
     """Serves an Agent on a port, and drains it when the pod stops."""
 
     def __init__(self, agent: Agent, authenticator: RequestAuthenticator, ready_when_loaded: bool) -> None:
-        self.server = Server(self._handle, LIMITS, idle_close_response=IDLE_CLOSE_RESPONSE, allows_half_close=False)
+        self.server = MultiplexingServer(
+            self._handle, LIMITS, idle_close_response=IDLE_CLOSE_RESPONSE, allows_half_close=False
+        )
         self._agent = agent
         self._authenticator = authenticator
         paths = (SPECIALIZE, PRELOAD, STATE, RETIRE, EXITED, USAGE)
@@ -97,7 +99,7 @@ class Sidecar:
             refusal = "gone" if call is None else self._agent.send(RoutedCall(request, call.revision))
             if refusal is not None:
                 respond_with_error(request, refusal)
-        elif not self._control.accept(request):
+        elif not (self.server.accept_offer(request, self._authenticator.verify_call) or self._control.accept(request)):
             request.respond(401, b"the signed token is not valid, has expired, or names another worker\n")
 
     def _handle_unsigned(self, request: Request) -> None:

@@ -8,9 +8,8 @@ from time import monotonic
 from fissile.auth.keys import Keyring
 from fissile.auth.tokens import RENEW_SECONDS, call_subject, sign
 from fissile.http.client import NoReply, fetch
-from fissile.http.heads import AGENT_HEADER
+from fissile.http.multiplex.pool import AgentPool
 from fissile.http.proxy.calls import Call, Refusal
-from fissile.http.proxy.pool import ConnectionPool
 from fissile.http.sockets import split_address
 
 AGENT_IDLE_SECONDS = 120
@@ -21,27 +20,25 @@ PROBE_SECONDS = 3.0
 
 
 class AuthHeaderCache:
-    """The signed header lines of calls to one worker. A token serves many calls, so a warm one costs no hashing."""
+    """The agent headers of calls to one worker. A token serves many calls, so a warm one costs no hashing."""
 
-    def __init__(self, worker: str, address: str, keys: Keyring, *, names_worker: bool = False) -> None:
+    def __init__(self, worker: str, keys: Keyring, *, names_worker: bool = False) -> None:
         """`names_worker` is for an address that several workers share."""
         self._worker, self._keys = worker, keys
-        self._start = b"Host: %b\r\n%b: call " % (address.encode(), AGENT_HEADER)
-        if names_worker:
-            self._start += worker.encode() + b" "
+        self._start = b"call %b " % worker.encode() if names_worker else b"call "
         self._by_revision: dict[str, bytes] = {}
         self._renew_at = 0.0
 
-    def fields(self, revision: str) -> bytes:
+    def header(self, revision: str) -> bytes:
         now = time.time()
         if now >= self._renew_at:
             self._by_revision.clear()
             self._renew_at = now + RENEW_SECONDS
-        fields = self._by_revision.get(revision)
-        if fields is None:
+        header = self._by_revision.get(revision)
+        if header is None:
             token = sign(self._keys, self._worker, call_subject(revision), now)
-            fields = self._by_revision[revision] = b"%b%b %b\r\n" % (self._start, revision.encode(), token)
-        return fields
+            header = self._by_revision[revision] = b"%b%b %b" % (self._start, revision.encode(), token)
+        return header
 
 
 class RemoteWorker:
@@ -54,8 +51,8 @@ class RemoteWorker:
 
     def __init__(self, name: str, address: str, keys: Keyring, on_silence: Callable[[], None] = lambda: None) -> None:
         self._address = split_address(address)
-        self._headers = AuthHeaderCache(name, address, keys)
-        self._pool = ConnectionPool(self._address, reuse_seconds=AGENT_IDLE_SECONDS / 2, to_agent=True)
+        self._headers = AuthHeaderCache(name, keys)
+        self.pool = AgentPool(self._address, reuse_seconds=AGENT_IDLE_SECONDS / 2)
         self._on_silence = on_silence
         self._probing: asyncio.Task[None] | None = None
         self._is_silent = False
@@ -65,19 +62,19 @@ class RemoteWorker:
             self._probing = asyncio.create_task(self._probe_while_busy(), name="watch an agent")
         elif self._is_silent:
             return "unreachable"
-        self._pool.send(call, self._headers.fields(call.revision), call.timeout + SILENT_AGENT_SECONDS)
+        self.pool.send(call, self._headers.header(call.revision), call.timeout + SILENT_AGENT_SECONDS)
         return None
 
     def disconnect(self) -> None:
         if self._probing:
             self._probing.cancel()
-        self._pool.close()
+        self.pool.close()
 
     async def _probe_while_busy(self) -> None:
         """It lasts until the agent responds and holds no call."""
         heard = monotonic()
-        while self._pool.busy or self._is_silent:
-            if (early := max(heard, self._pool.last_used) + QUIET_SECONDS - monotonic()) > 0:
+        while self.pool.is_busy or self._is_silent:
+            if (early := max(heard, self.pool.last_used) + QUIET_SECONDS - monotonic()) > 0:
                 await asyncio.sleep(early + 0.001)
                 continue
             try:

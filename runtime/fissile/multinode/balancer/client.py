@@ -26,8 +26,8 @@ from fissile.auth.tokens import control_header
 from fissile.base.aio import Signal
 from fissile.base.tasks import run_together
 from fissile.http.heads import AGENT_HEADER
+from fissile.http.multiplex.pool import AgentPool
 from fissile.http.proxy.calls import Call, Outcome, Refusal
-from fissile.http.proxy.pool import ConnectionPool
 from fissile.http.sockets import host_port
 from fissile.multinode import protocol
 from fissile.multinode.protocol import Message, RunnerStatus
@@ -160,10 +160,8 @@ class RunnerClient:
         while self._abort_timers:
             self._abort_timers.pop().cancel()
 
-    def _new_pool(self) -> ConnectionPool:
-        return ConnectionPool(
-            self._where, reuse_seconds=AGENT_IDLE_SECONDS / 2, to_agent=True, on_release=self._on_release, tls=self._tls
-        )
+    def _new_pool(self) -> AgentPool:
+        return AgentPool(self._where, reuse_seconds=AGENT_IDLE_SECONDS / 2, on_release=self._on_release, tls=self._tls)
 
     def _on_release(self, outcome: Outcome | None) -> None:
         if outcome == "died":
@@ -230,14 +228,14 @@ class RunnerClient:
 class WorkerOnRunner:
     """A WorkerLink. All the workers of a runner share its connections."""
 
-    def __init__(self, worker: str, runner: RunnerClient, keys: Keyring, pool: ConnectionPool) -> None:
+    def __init__(self, worker: str, runner: RunnerClient, keys: Keyring, pool: AgentPool) -> None:
         self._runner, self._pool = runner, pool
-        self._auth_headers = AuthHeaderCache(worker, runner.address, keys, names_worker=True)
+        self._auth_headers = AuthHeaderCache(worker, keys, names_worker=True)
 
     def send(self, call: Call) -> Refusal | None:
         if (until := self._runner.suspect_until) and time.monotonic() < until:
             return "busy"
-        self._pool.send(call, self._auth_headers.fields(call.revision), call.timeout + SILENT_AGENT_SECONDS)
+        self._pool.send(call, self._auth_headers.header(call.revision), call.timeout + SILENT_AGENT_SECONDS)
         return None
 
     def disconnect(self) -> None:

@@ -11,8 +11,8 @@ from fissile.agent.sidecar import IDLE_CLOSE_RESPONSE, LIMITS, RoutedCall, respo
 from fissile.auth.authenticator import RequestAuthenticator
 from fissile.auth.certificates import Identity
 from fissile.auth.keys import Keyring
+from fissile.http.multiplex.server import MultiplexingServer
 from fissile.http.server.connection import ServerConnection
-from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
 from fissile.http.server.tls import TlsOrPlain
 from fissile.multinode import protocol
@@ -20,7 +20,7 @@ from fissile.multinode.runner.executor import Runner
 from fissile.protocol.control import ControlHandler
 
 
-class _TlsOrPlainServer(Server):
+class _TlsOrPlainServer(MultiplexingServer):
     """A Server that also takes plain HTTP, from a balancer that is yet to be upgraded."""
 
     def _protocol(self) -> asyncio.Protocol:
@@ -35,7 +35,9 @@ class RunnerServer:
         """With no `tls`, the certificate is derived from the secret."""
         self._keys = protocol.runner_keys(shared)
         server, tls = (
-            (Server, tls) if tls else (_TlsOrPlainServer, Identity.of_nodes(self._keys).server_context(runner.home))
+            (MultiplexingServer, tls)
+            if tls
+            else (_TlsOrPlainServer, Identity.of_nodes(self._keys).server_context(runner.home))
         )
         self.server = server(
             self._handle, LIMITS, idle_close_response=IDLE_CLOSE_RESPONSE, allows_half_close=False, tls=tls
@@ -54,7 +56,7 @@ class RunnerServer:
                 respond_with_error(request, "gone")
             elif rejection := self._agents[call.address].send(RoutedCall(request, call.revision)):
                 respond_with_error(request, rejection)
-        elif not self._control.accept(request):
+        elif not (self.server.accept_offer(request, self._authenticator.verify_call) or self._control.accept(request)):
             request.respond(401, b"this is a runner, which serves only load balancers that have its secret\n")
 
     def _sign(self, digest: bytes, reply: bytes) -> bytes:
