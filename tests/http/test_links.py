@@ -1,4 +1,4 @@
-"""One contract for both kinds of WorkerLink, over real sockets. The test plays the client and the function."""
+"""One contract for each kind of WorkerLink, over real sockets. The test plays the client and the function."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ import pytest
 from fissile.http.limits import Limits
 from fissile.protocol import worker_client
 from fissile.protocol.worker_client import RemoteWorker
-from tests.support.agents import KEYS, behind_sidecar, load_of, running_agent
+from tests.support.agents import KEYS, behind_sidecar, load_of, multiplex, running_agent
 from tests.support.proxy import REVISION, ProxiedCall, Proxy, ScriptedFunction, make_request
 from tests.support.waiting import eventually
 
@@ -30,9 +30,11 @@ class Rig:
         function, folder = await self._stack.enter_async_context(ScriptedFunction()), next(self._folders)
         function.agent = function.link = self._stack.enter_context(running_agent(folder, upstream_port=function.port))
         await function.agent.specialize(make_request(interface_version=0, **config))
-        if self._kind == "remote":
+        if self._kind != "local":
             sidecar = behind_sidecar(function.agent, folder / "keys")
             function.sidecar, function.link = await self._stack.enter_async_context(sidecar)
+        if self._kind == "multiplexed":
+            await multiplex(function.link)
         return function
 
     async def proxy(self, *links, **limits):
@@ -43,13 +45,13 @@ class Rig:
         return await self.proxy(function.link, **limits or {}), function
 
 
-@pytest.fixture(params=["local", "remote"])
+@pytest.fixture(params=["local", "remote", "multiplexed"])
 async def rig(request, tmp_path):
     async with contextlib.AsyncExitStack() as stack:
         yield Rig(request.param, tmp_path, stack)
 
 
-remote_only = pytest.mark.parametrize("rig", ["remote"], indirect=True)
+remote_only = pytest.mark.parametrize("rig", ["remote", "multiplexed"], indirect=True)
 
 
 async def slot_is_freed(function):
@@ -194,8 +196,9 @@ async def test_a_call_that_crosses_the_agents_idle_close_is_refused_not_lost(rig
 
     def close_as_the_call_leaves(request):
         ProxiedCall(proxy, request).offer()
-        [connection] = first.sidecar.server.connections
-        connection.close_idle()
+        server = first.sidecar.server
+        [connection] = server.connections
+        next(iter(server.tunnels)).go_away() if server.tunnels else connection.close_idle()
 
     proxy.server.handler = close_as_the_call_leaves
     client.request("POST", body=b"once")

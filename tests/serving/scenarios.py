@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -10,6 +11,7 @@ from fissile.model.kinds import CONFIG_MAP, ENVIRONMENT, FUNCTION, REVISION, SEC
 from tests.support.site import encoded, probe
 
 BROKEN = "import os\n\nraise KeyError('no such setting')\n"
+REPEAT = "from flask import request\n\ndef main():\n    return request.args['word'] * int(request.args['times'])\n"
 
 
 def go_cold(site, name):
@@ -44,6 +46,17 @@ class Scaling:
             replies, most = gate.drain(waiting)
         assert most == 2
         assert len({reply.json()["worker"] for reply in replies}) == 2
+
+    def test_overlapping_calls_to_one_worker_each_get_their_own_reply(self, site, env):
+        """On a cluster, all but the first few share one connection."""
+        name = site.deploy(env, REPEAT, requestsPerPod=8, concurrency=1)
+
+        def is_own(number):
+            word, times = f"<{number}>", 200_000 if number == 50 else number
+            return site.get(name, word=word, times=times).text == word * times
+
+        with ThreadPoolExecutor(8) as threads:
+            assert all(threads.map(is_own, range(80)))
 
     def test_the_idle_timer_spares_a_busy_worker(self, site, env):
         busy, clock = site.deploy(env, idletimeout=1), site.deploy(env, idletimeout=3)

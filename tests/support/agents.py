@@ -1,13 +1,14 @@
 """Agents for tests, reached in process or through a sidecar's port."""
 
 import contextlib
+import math
 
 from fissile.agent.core import Agent
 from fissile.agent.layout import Layout
 from fissile.agent.sidecar import Sidecar
 from fissile.auth.authenticator import RequestAuthenticator, mounted_keys
 from fissile.auth.keys import Keyring
-from fissile.protocol.worker_client import RemoteWorker
+from fissile.protocol.worker_client import AuthHeaderCache, RemoteWorker
 
 KEYS = Keyring(b"master").of("agent").scoped("team")
 
@@ -40,6 +41,13 @@ async def behind_sidecar(agent, key_dir):
         yield sidecar, RemoteWorker(agent.name, f"127.0.0.1:{port}", KEYS)
     finally:
         sidecar.server.close()
+
+
+async def multiplex(link, worker="worker-1"):
+    """Opens a link's multiplexed connection now. It then takes each call that it can, however slow the machine is."""
+    await link.pool.open_tunnel(AuthHeaderCache(worker, KEYS).header("any"))
+    link.pool.quiet_seconds = math.inf
+    assert link.pool.tunnel.is_open
 
 
 async def load_of(agent, index=0):

@@ -80,6 +80,7 @@ class ProxiedCall:
         self.request, self.target, self.fields = request, request.target, request.fields
         self.revision = (request.get(b"x-revision") or REVISION.encode()).decode()
         self._events, self._untried = proxy.events, list(proxy.links)
+        proxy.last_call = self
 
     def offer(self):
         if refusal := self._untried.pop(0).send(self):

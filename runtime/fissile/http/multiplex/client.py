@@ -26,6 +26,7 @@ from fissile.http.multiplex.frames import (
     GOAWAY,
     LAST_DATA,
     MAX_FRAME_BYTES,
+    PING,
     RESPONSE,
     UPGRADE,
     WHOLE_RESPONSE,
@@ -38,6 +39,9 @@ from fissile.http.multiplex.frames import (
 from fissile.http.proxy.calls import Call, Outcome, Refusal
 
 log = logging.getLogger(__name__)
+
+CALLS_AFTER_BULK: Final = 16
+"""Frames cost a large body more than they save, and would wait behind it. So this many calls then go another way."""
 
 _REFUSALS: Final[dict[bytes, Refusal]] = {b"busy": "busy", b"gone": "gone", b"unreachable": "unreachable"}
 
@@ -57,7 +61,7 @@ class FramedResponse(Response):
 class Stream:
     """One call on the connection, and its request's Relay."""
 
-    __slots__ = ("call", "deadline", "has_begun", "left", "number", "tunnel", "unacknowledged")
+    __slots__ = ("call", "deadline", "has_begun", "length", "number", "received", "tunnel", "unacknowledged")
 
     def __init__(self, tunnel: "ClientTunnel", number: int, call: Call, deadline: float) -> None:
         self.tunnel = tunnel
@@ -65,8 +69,8 @@ class Stream:
         self.call = call
         self.deadline = deadline
         self.has_begun = False
-        self.left = 0  # of the response's announced length; negative if it has none
-        self.unacknowledged = 0
+        self.length = 0  # of the response's body; negative if it announced none
+        self.received = self.unacknowledged = 0
 
     def on_request_body(self, data: bytes, last: bool) -> None:
         """The whole body went with the head."""
@@ -83,10 +87,11 @@ class Stream:
     def count(self, size: int, last: bool) -> None:
         """Raises BadMessage if that much more of the body breaks its length or its window."""
         self.unacknowledged += size
-        if self.left >= 0:
-            self.left -= size
-            if self.left < 0 or (last and self.left):
-                raise BadMessage("the body does not have its announced length")
+        self.received += size
+        if self.received > WINDOW_BYTES and size > WINDOW_BYTES // 4:
+            self.tunnel.calls_to_skip = CALLS_AFTER_BULK
+        if 0 <= self.length < self.received or (last and self.received < self.length):
+            raise BadMessage("the body does not have its announced length")
         if self.unacknowledged > WINDOW_BYTES + MAX_FRAME_BYTES:
             raise BadMessage("the body exceeds its window")
 
@@ -100,10 +105,12 @@ class ClientTunnel(Channel):
         self.answered = asyncio.Event()
         self.is_open = False  # upgraded, and neither side has said that it is closing
         self.is_backlogged = False
+        self.calls_to_skip = 0
         self.heard = 0.0  # when the agent last sent anything, or last owed nothing
         self._offer, self._idle_seconds, self._on_release = offer, idle_seconds, on_release
         self._answer = b""
         self._is_upgraded = False
+        self._pinged = 0.0
         self._reader = FrameReader()
         self._newest = 0
         self._timer = Deadline(self._expire)
@@ -119,6 +126,12 @@ class ClientTunnel(Channel):
         if deadline < self._timer_due:
             self._set_timer(deadline)
         self.writer.add(CALL, number, 0, 0, head, request.body, request.connection.batch.open_requests <= 1)
+
+    def ping(self) -> None:
+        """Asks for a sign of life, unless it has asked since the last."""
+        if self._pinged <= self.heard:
+            self._pinged = monotonic()
+            self.writer.signal(PING, 0)
 
     def close(self) -> None:
         """Takes no more calls, and closes when the open ones have ended."""
@@ -168,7 +181,7 @@ class ClientTunnel(Channel):
             stream = self.streams.get(number)
             if kind == GOAWAY:
                 self._take_goaway(number)
-            elif stream is not None:  # or it crossed a CANCEL
+            elif stream is not None:  # Otherwise it is a PING, or it crossed a CANCEL.
                 try:
                     self._take_frame(stream, kind, status, length, head, body)
                 except BadMessage as error:
@@ -217,7 +230,7 @@ class ClientTunnel(Channel):
                 raise BadMessage("it must have no body")
             data = b""
         elif not last or response.length != len(data):
-            stream.left = response.length
+            stream.length = response.length
             stream.count(len(data), last)
         if request.gone:
             self.fail(stream, "abandoned")
@@ -282,6 +295,7 @@ class ClientTunnel(Channel):
         try:
             for stream in list(self.streams.values()):
                 if stream.deadline <= now:
+                    self.is_open = False  # An agent reports timeouts itself, so the connection may be dead.
                     self.fail(stream, "timeout")
         finally:
             idle_at = (now if self.streams else self.heard) + self._idle_seconds

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Final
 
 from fissile.http.heads import HOP_NAMES, BadMessage
+from fissile.http.limits import HELD_BYTES
 
 UPGRADE: Final = b"fissile-calls/1"
 OFFER: Final = b"multiplex "
@@ -26,6 +27,8 @@ DATA: Final = 6
 LAST_DATA: Final = 7
 ERROR: Final = 8
 GOAWAY: Final = 9
+# From a router, and back.
+PING: Final = 10
 
 MAX_FRAME_BYTES: Final = 512 * 1024
 """More than a head and all that an event loop reads at once."""
@@ -103,13 +106,13 @@ class FrameWriter:
         """`at_once` is for a frame that no other is likely to join."""
         parts = self._parts
         parts += (_pack(kind, number, status, length, len(head), len(body)), head, body)
-        if at_once or len(parts) >= 3 * BATCH_FRAMES:
+        if at_once or len(body) > HELD_BYTES or len(parts) >= 3 * BATCH_FRAMES:
             self.flush()
         elif len(parts) == 3:
             self._loop.call_soon(self.flush)
 
-    def signal(self, kind: int, number: int, length: int = 0, head: bytes = b"") -> None:
-        self.add(kind, number, 0, length, head, b"", False)
+    def signal(self, kind: int, number: int, length: int = 0) -> None:
+        self.add(kind, number, 0, length, b"", b"", False)
 
     def flush(self) -> None:
         if self._parts:

@@ -4,6 +4,8 @@ No call waits for the multiplexed connection. It is opened beside the calls, onc
 """
 
 import asyncio
+import contextlib
+import socket
 from collections.abc import Callable
 from time import monotonic
 from typing import Final
@@ -22,6 +24,7 @@ OFFER_AGAIN_SECONDS: Final = 60
 QUIET_SECONDS: Final = 0.05
 """A call that is written to a lost machine cannot be retried, and one that fails to connect can. So while the agent
 has owed replies for this long and sent nothing, calls take connections of their own."""
+UNACKNOWLEDGED_SECONDS: Final = 60
 
 _UPGRADE_FIELDS: Final = b"Connection: Upgrade\r\nUpgrade: %b\r\n" % UPGRADE
 
@@ -61,7 +64,11 @@ class AgentPool:
             now = monotonic()
             if tunnel is None or not tunnel.is_open or tunnel.transport.is_closing():
                 self._offer_if_due(header, now)
-            elif not (tunnel.is_backlogged or (now - tunnel.heard > self.quiet_seconds and tunnel.streams)):
+            elif now - tunnel.heard > self.quiet_seconds and tunnel.streams:
+                tunnel.ping()
+            elif tunnel.calls_to_skip:
+                tunnel.calls_to_skip -= 1
+            elif not tunnel.is_backlogged:
                 head = b"%b\r\n%b %b\r\n%b" % (header, request.method, call.target, call.fields)
                 if len(head) <= HELD_BYTES:
                     tunnel.send(call, head, timeout, now)
@@ -98,7 +105,7 @@ class AgentPool:
         except OSError:
             return
         if tunnel.is_open:
-            enable_keepalive(tunnel.transport.get_extra_info("socket"))
+            _notice_a_lost_peer(tunnel.transport.get_extra_info("socket"))
             self._closing = [earlier for earlier in self._tunnels() if earlier.streams]
             self.tunnel, self._plain_calls, self._offer_at = tunnel, 0, 0.0
 
@@ -115,3 +122,11 @@ class AgentPool:
         self.last_used = monotonic()
         if self._on_release is not None:
             self._on_release(outcome)
+
+
+def _notice_a_lost_peer(sock: socket.socket) -> None:
+    enable_keepalive(sock)
+    # Keepalive rests while a write is unacknowledged, and here one call may be written while another's response waits.
+    if hasattr(socket, "TCP_USER_TIMEOUT"):
+        with contextlib.suppress(OSError):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, UNACKNOWLEDGED_SECONDS * 1000)

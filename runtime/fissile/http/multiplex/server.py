@@ -20,6 +20,7 @@ from fissile.http.multiplex.frames import (
     GOAWAY,
     LAST_DATA,
     OFFER,
+    PING,
     RESPONSE,
     UPGRADE,
     WHOLE_RESPONSE,
@@ -95,7 +96,7 @@ class MultiplexedRequest(Request):
     def move_window(self, size: int) -> None:
         self._window += size
         if self.relay is not None:
-            self.relay.on_client_backlog(self._window <= 0)
+            self.relay.on_client_backlog(self._window <= 0 or self.connection.backlogged)
 
     def _send(self, kind: int, status: int, length: int, fields: bytes, data: bytes) -> None:
         if not self.gone:
@@ -154,6 +155,8 @@ class ServerTunnel:
                 if number in self._calls:
                     self._calls.pop(number).abandon()
                     self._close_if_done()
+            elif kind == PING:
+                self.writer.signal(PING, 0)
             else:
                 raise BadMessage(f"a router sends no frame of kind {kind}")
         if last:
@@ -162,8 +165,10 @@ class ServerTunnel:
     def on_client_backlog(self, full: bool) -> None:
         # A router always reads, so this cannot deadlock.
         connection = self._request.connection
-        connection.relay_full = full
+        connection.relay_full = self.downstream.backlogged = full
         connection.apply_backpressure()
+        for request in self._calls.values():
+            request.move_window(0)
 
     def on_client_gone(self) -> None:
         self._is_going_away = True
