@@ -7,6 +7,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from fissile.agent.layout import Layout
@@ -31,11 +32,7 @@ async def install(request: SpecializeRequest, layout: Layout, can_share: bool) -
         _write_values(layout.configs_dir, namespace, request["configmaps"])
         literal = decode_literal(code) if "literal" in code and not code.get("url") else None
         if code.get("url") or (literal and literal.startswith(ZIP_MAGIC) and not request["keep_archive"]):
-            cancelled = threading.Event()
-            try:
-                preloadable = await asyncio.to_thread(_stage_and_move, request, literal, layout, name, cancelled)
-            finally:
-                cancelled.set()  # which stops a thread whose work is no longer wanted
+            preloadable = await _fetch(request, literal, layout, layout.code_dir / _plain(name))
         elif literal is not None:
             # A thread would cost a cold start more than this write does.
             with _opened_folder(layout.code_dir) as folder:
@@ -86,17 +83,35 @@ def download_code(code: Code, target: Path, cancelled: threading.Event, pauses: 
         raise failure("DownloadFailed", f"could not fetch {shown}: {error}") from None
 
 
+async def _fetch(request: SpecializeRequest, literal: bytes | None, layout: Layout, target: Path) -> bool:
+    fetch, staging = partial(_stage_and_move, request, literal, layout), layout.staging_dir or layout.code_dir
+    layout.code_dir.mkdir(parents=True, exist_ok=True)
+    # Without a checksum, a later download might be other code.
+    if layout.share_code and literal is None and (checksum := request["code"].get("sha256")):
+        key = request["function"]["uid"], request["revision"], checksum
+        return await layout.share_code(key, fetch, staging, target)
+    cancelled = threading.Event()
+    try:
+        return await asyncio.to_thread(fetch, staging, target, cancelled)
+    finally:
+        cancelled.set()  # which stops a thread whose work is no longer wanted
+
+
 def _stage_and_move(
-    request: SpecializeRequest, literal: bytes | None, layout: Layout, name: str, cancelled: threading.Event
+    request: SpecializeRequest,
+    literal: bytes | None,
+    layout: Layout,
+    folder: Path,
+    target: Path,
+    cancelled: threading.Event,
 ) -> bool:
     # Imported here, as a pod that waits in a pool should not pay for them.
     import tempfile
 
     from fissile.agent.archive import BadArchive, unpack
 
-    target, preloadable = layout.code_dir / _plain(name), False
-    layout.code_dir.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".staging-", dir=layout.staging_dir or layout.code_dir) as staging:
+    preloadable = False
+    with tempfile.TemporaryDirectory(prefix=".staging-", dir=folder) as staging:
         result = Path(staging, "archive")
         if literal is None:
             download_code(request["code"], result, cancelled)

@@ -1,10 +1,13 @@
 """An agent's paths and ports: where its runtime listens, and where the function's files are put."""
 
-from collections.abc import Awaitable, Callable, Collection
+import threading
+from collections.abc import Awaitable, Callable, Collection, Hashable
 from dataclasses import dataclass
 from pathlib import Path
 
 Endpoint = tuple[str, int]
+Fetch = Callable[[Path, Path, threading.Event], bool]
+"""Blocks. Stages code in one folder and moves it to a path, unless cancelled. Tells whether it is worth preloading."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,5 +38,7 @@ class Layout:
     """Where the network is not the worker's alone: gives the runtime's own listeners. It may raise LoadFailed."""
     find_pid: Callable[[], Awaitable[int]] | None = None
     """On a node: gives the process whose descendants and session are this worker alone, or 0."""
+    share_code: Callable[[Hashable, Fetch, Path, Path], Awaitable[bool]] | None = None
+    """On a node: runs a Fetch, or copies what it made for another worker with the same key."""
     prepare_command: Callable[[], str] | None = None
     """Gives lines for a command's shell to run first."""

@@ -177,7 +177,7 @@ class ForkServer:
         }
         reader, writer = os.pipe()
         try:
-            channel, pid = await self._command(b"fork", request, writer)
+            channel, pid = await self._command(request, writer)
         except BaseException as error:
             os.close(reader)
             if isinstance(error, CannotFork) and not self.has_ended:
@@ -230,7 +230,7 @@ class ForkServer:
             return f"{mounts.CODE}/{path.relative_to(self._folders.code)}"
         return f"{mounts.SOCKETS}/{path.name}"
 
-    async def _command(self, name: bytes, request: Mapping[str, object], descriptor: int) -> tuple[socket.socket, int]:
+    async def _command(self, request: Mapping[str, object], descriptor: int) -> tuple[socket.socket, int]:
         """The channel to the child that has carried it out, and the id of the process that said so."""
         async with self._turns:
             if not self.is_ready:
@@ -240,7 +240,7 @@ class ForkServer:
                 channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, True)
                 with its_end, tempfile.TemporaryFile(dir=self._folders.staging, buffering=0) as file:
                     os.pwrite(file.fileno(), json.dumps(request).encode(), 0)
-                    socket.send_fds(self._commands, [name], [its_end.fileno(), file.fileno(), descriptor])
+                    socket.send_fds(self._commands, [b"fork"], [its_end.fileno(), file.fileno(), descriptor])
                 async with asyncio.timeout(REPLY_SECONDS):
                     reply, pid = await _receive(channel)
                 if reply != {}:

@@ -19,6 +19,7 @@ from fissile.workers.local.process_tree import WORKER_DIR_VARIABLE
 from fissile.workers.local.sandbox import mounts
 from fissile.workers.local.sandbox.bubblewrap import FOR_FORK_SERVER, NoSandbox, Sandbox
 from fissile.workers.local.sandbox.mounts import Mounts, Volumes
+from fissile.workers.local.unpacked import UnpackedCode
 from fissile.workers.local.work_dirs import WorkDirs, WorkerDirs
 
 CAN_PIN_CORES = hasattr(os, "sched_setaffinity")
@@ -29,6 +30,7 @@ class Host:
     def __init__(self, home: Path, added: Mounts, *, sandboxed: bool) -> None:
         self.home = self.build_root = home
         self.work_dirs = WorkDirs(home)
+        self.unpacked = UnpackedCode(lambda name: self.work_dirs.folders(name))
         self._added, self._sandboxed = added, sandboxed
         self._binds: dict[str, tuple[float, list[str]]] = {}
         self._cache = home / "environments"

@@ -5,6 +5,7 @@ import secrets
 import signal
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -100,6 +101,7 @@ class LocalWorker:
             is_other_user=bool(engine),
             find_listeners=self._find_listeners,
             find_pid=self._find_pid,
+            share_code=partial(host.unpacked.install, self.name),
             prepare_command=lambda: "" if ports.can_confine() else loopback.install(folders.sockets),
         )
         self.agent: Agent = _LogLinkingAgent(self.name, layout, self.log)
@@ -288,6 +290,7 @@ class LocalWorker:
         if self.process and not self._is_contained:
             await asyncio.to_thread(process_tree.kill_orphans, self._folders.root)
         await asyncio.to_thread(self._folders.delete)
+        await self._host.unpacked.release(self.name)
         if self._engine:
             await asyncio.to_thread(self._engine.delete_files, self._folders)
 

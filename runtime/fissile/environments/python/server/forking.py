@@ -43,8 +43,6 @@ def serve(descriptor: int, is_sandboxed: bool) -> None:
             is_child = False
         if is_child:
             node.close()
-            if command == b"overlay":
-                _overlay(*descriptors)
             return _become_worker(sandbox, *descriptors)
         for each in descriptors:
             os.close(each)
@@ -72,13 +70,6 @@ def _become_worker(sandbox: namespaces.Sandbox | None, channel: int, request_fil
             _report(channel)
     os.close(channel)
     _set_variables(request["variables"] | {"PWD": request["folder"]})
-
-
-def _overlay(channel: int, request_file: int, namespace: int) -> NoReturn:
-    with _exiting_on_error(channel):
-        namespaces.overlay(namespace, **_read(request_file))
-        _report(channel)
-    os._exit(0)
 
 
 def _be_init(server: int, channel: int) -> NoReturn:

@@ -13,11 +13,10 @@ from pathlib import Path
 _libc = ctypes.PyDLL(None, use_errno=True)  # Its calls keep the interpreter's lock, as a fork must.
 
 # Linux numbers its newer system calls alike on all architectures.
-_OPEN_TREE, _MOVE_MOUNT, _CLONE3 = 428, 429, 435
+_CLONE3 = 435
 _NEW_MOUNTS, _NEW_IPC, _NEW_PIDS = 0x20000, 0x8000000, 0x20000000
 _NOSUID, _NODEV, _NOEXEC, _BIND, _RECURSIVE, _SLAVE = 2, 4, 8, 0x1000, 0x4000, 0x80000
 _READ_ONLY, _REMOUNT = 1, 0x20
-_AT_FDCWD, _OPEN_TREE_CLONE, _FROM_EMPTY_PATH = -100, 1, 4
 _DROP_BOUND, _CAPABILITY_VERSION = 24, 0x20080522
 
 _Arguments, _Header, _Sets = ctypes.c_uint64 * 8, ctypes.c_uint32 * 2, ctypes.c_uint32 * 6
@@ -63,18 +62,8 @@ class Sandbox:
 def clone() -> int:
     """`fork`, into new namespaces. It runs no fork hooks, so the process must have one thread."""
     arguments = _Arguments(_NEW_MOUNTS | _NEW_IPC | _NEW_PIDS, 0, 0, 0, signal.SIGCHLD)
-    return _system_call("clone3", _CLONE3, ctypes.addressof(arguments), ctypes.sizeof(arguments))
-
-
-def overlay(namespace: int, lower: str, upper: str, work: str, place: str) -> None:
-    """Call it in a child from `clone`. Mounts folders that the worker cannot see, in the worker's namespace."""
-    _mount("", "/", "", _RECURSIVE | _SLAVE)
-    layers = zip(("lowerdir", "upperdir", "workdir"), (lower, upper, work), strict=True)
-    options = ",".join(f"{name}=/proc/self/fd/{os.open(path, os.O_PATH)}" for name, path in layers)
-    _mount("overlay", "/tmp", "overlay", _NOSUID | _NODEV, f"{options},userxattr")
-    tree = _system_call("open_tree", _OPEN_TREE, _AT_FDCWD, b"/tmp", _OPEN_TREE_CLONE)
-    _check(_libc.setns(namespace, _NEW_MOUNTS), "setns")
-    _system_call("move_mount", _MOVE_MOUNT, tree, b"", _AT_FDCWD, os.fsencode(place), _FROM_EMPTY_PATH)
+    words = _CLONE3, ctypes.addressof(arguments), ctypes.sizeof(arguments)
+    return _check(_libc.syscall(*map(ctypes.c_long, words)), "clone3")
 
 
 _MOUNTED = ("cover", "mounted folder", "mounted file")
@@ -111,10 +100,6 @@ def _noexec(place: str) -> int:
 def _mount(source: str, place: str, kind: str, flags: int, options: str = "") -> None:
     words = [os.fsencode(word) or None for word in (source, place, kind, options)]
     _check(_libc.mount(*words[:3], ctypes.c_ulong(flags), words[3]), f"mount {place}")
-
-
-def _system_call(name: str, *arguments: int | bytes) -> int:
-    return _check(_libc.syscall(*(ctypes.c_long(each) if isinstance(each, int) else each for each in arguments)), name)
 
 
 def _check(result: int, action: str) -> int:
