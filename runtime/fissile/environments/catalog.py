@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -17,6 +18,7 @@ from fissile.environments import pythons
 
 ROOT = Path(__file__).parent
 PREPARE_SECONDS = 600
+KEPT_SERVERS = 16  # of one language: each upgrade, and each version of Python, adds one
 
 _HOW_TO_INSTALL = {
     "bash": "`apt install bash`",
@@ -164,6 +166,8 @@ def _made_once(cache: Path, name: str, inputs: object, fill: Callable[[Path], No
     """A folder that is named by its inputs. It appears whole or not at all."""
     folder = cache / f"{name}-{hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]}"
     if folder.exists():
+        with suppress(OSError):
+            os.utime(folder)
         return folder
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / f"{name}.lock").open("w") as lock, tempfile.TemporaryDirectory(dir=cache) as scratch:
@@ -173,6 +177,8 @@ def _made_once(cache: Path, name: str, inputs: object, fill: Callable[[Path], No
             work.mkdir()
             fill(work)
             work.rename(folder)
+            for old in sorted(cache.glob(f"{name}-*"), key=lambda each: -each.stat().st_mtime)[KEPT_SERVERS:]:
+                shutil.rmtree(old, ignore_errors=True)
     return folder
 
 

@@ -14,6 +14,7 @@ from pathlib import PurePath
 READY, GO, RESET, JOB, LOG, STATUS, CA_FILE = "ready", "go", "reset", "job", "log", "status", "authority.pem"
 PACKAGES, CACHE = "/packages", "/cache"  # in a container or a sandbox
 FISSION_SERVER, FISSION_PORT = "/builder", 8001
+CACHE_KIB = 10 * 1024**2  # of a builder's pod, or of all a node's builders
 
 # A builder may wait for days, so it soon looks less often.
 # Only a container's first process signals all others. A builder that is a plain process is used once, and then stopped.
@@ -21,13 +22,15 @@ _LOOP = """\
 trap 'exit 0' TERM
 cd "${1:?}" || exit
 nap() { sleep ${1:-0.1} 2>/dev/null || sleep 1; }
+empty() { chmod -R u+rwx "$1"; rm -rf "$1"/* "$1"/.[!.]* "$1"/..?*; } 2>/dev/null
 kind=shell
 if [ -f "$2" ] && [ -x "$2" ]; then kind=fission; fi
 while :; do
     rm -f ready
     if [ $$ = 1 ]; then kill -9 -1 2>/dev/null; wait; fi
-    chmod -R u+rwx . 2>/dev/null
-    rm -rf ./* ./.[!.]* ./..?* 2>/dev/null
+    empty .
+    size=$([ -z "$3" ] || du -sk "$3" 2>/dev/null)
+    if [ "${size%%[!0-9]*}" -gt "$4" ] 2>/dev/null; then empty "$3"; fi
     echo $kind > .ready && mv .ready ready || exit
     naps=0
     until [ -e go ] || [ -e reset ]; do
@@ -52,13 +55,14 @@ _BUNDLE_VARIABLES = (
 )
 
 
-def loop_command(folder: str, server: str = "") -> list[str]:
-    return ["/bin/sh", "-c", _LOOP, "builder", folder, server]
+def loop_command(folder: str, server: str = "", cache: str = "", cache_kib: int = CACHE_KIB) -> list[str]:
+    """`cache` is one that no other builder uses. It is emptied between builds once it has grown past its size."""
+    return ["/bin/sh", "-c", _LOOP, "builder", folder, server, cache, str(cache_kib)]
 
 
 def container_command() -> list[str]:
     """As a container's `command`, in which `$$` stands for `$`."""
-    return [word.replace("$", "$$") for word in loop_command(PACKAGES, FISSION_SERVER)]
+    return [word.replace("$", "$$") for word in loop_command(PACKAGES, FISSION_SERVER, CACHE)]
 
 
 def job(

@@ -95,7 +95,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             on_ready(f"{what}, and its state is in {home.root}")
             await forever()
 
-        jobs: dict[str, Job] = {"builders' logs": workers.prune_logs()} if is_api else {"workers": workers.run()}
+        jobs: dict[str, Job] = {"builders' logs": workers.prune()} if is_api else {"workers": workers.run()}
         await run_until_signal(context, role_jobs(context, roles, settings, **jobs, announcement=announce()))
 
 

@@ -7,18 +7,19 @@ import re
 import shlex
 import stat
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NoReturn
 
 from fissile.agent.builds import shell
 from fissile.agent.builds.core import BuilderAgent
 from fissile.agent.builds.workspace import POLL_SECONDS, BuildWorkspace
-from fissile.base.tasks import forever
 from fissile.environments import catalog
 from fissile.environments.catalog import MissingInterpreter
 from fissile.protocol.agent import AgentUnreachable
 from fissile.protocol.builds import BuilderControl
 from fissile.workers.base import Unrunnable, Worker
+from fissile.workers.local.build_caches import BuildCaches
 from fissile.workers.local.process import Launch
 from fissile.workers.local.sandbox.bubblewrap import Sandbox
 from fissile.workers.local.work_dirs import WorkDirs
@@ -92,6 +93,11 @@ class LocalBuilders(LocalWorkers):
 
     _worker_type = LocalBuilder
 
+    @cached_property
+    def _caches(self) -> BuildCaches:
+        host = self._host
+        return BuildCaches(lambda: host.build_root / CACHES, lambda name: host.work_dirs.folders(name))
+
     def builder(self, worker: Worker) -> BuilderControl:
         local = self._workers.get(worker.key)
         if not isinstance(local, LocalBuilder) or local.ended or not local.builder:
@@ -111,9 +117,13 @@ class LocalBuilders(LocalWorkers):
         host.work_dirs = WorkDirs(host.build_root / "builders")
         super()._clean_up_earlier_run()
 
-    async def prune_logs(self) -> NoReturn:
+    async def _supervise(self, worker: LocalWorker) -> None:
+        with self._caches.using(worker.group.namespace):
+            await super()._supervise(worker)
+
+    async def prune(self) -> NoReturn:
         """The node's other workers prune all the logs."""
-        await forever()
+        await self._caches.run()
 
 
 def _build_command(builtin: str) -> list[str]:

@@ -116,7 +116,7 @@ class LocalWorkers(WorkerFeed):
         self._running.set()
         try:
             loops = {"tasks": self._background.run(), "memory": self._enforce_memory_limits()}
-            await run_together(loops | {"logs": self.prune_logs(), "network": self._follow_network()})
+            await run_together(loops | {"disk": self.prune(), "network": self._follow_network()})
         finally:
             self._running.clear()
             for worker in self._workers.values():
@@ -337,7 +337,7 @@ class LocalWorkers(WorkerFeed):
             await asyncio.sleep(NETWORK_SECONDS)
             await asyncio.to_thread(copy_network_files, self._host.work_dirs.network)
 
-    async def prune_logs(self) -> NoReturn:
+    async def prune(self) -> NoReturn:
         while True:
             running = [worker.log.path for worker in self._workers.values()]
             await asyncio.to_thread(logfiles.prune, self._host.home, running)

@@ -194,7 +194,8 @@ class BudgetedWorkers(LocalWorkers):
         super()._on_change(worker, refill_delay)
         if (entry := self.ledger.entries.get(worker.key)) and worker.agent.loaded:
             entry.loaded_at = min(entry.loaded_at, self._now())
-        if (worker.started or worker.ended) and self._booting.pop(worker.key, None):
+        if (worker.started or worker.ended) and worker.key in self._booting:
+            del self._booting[worker.key]
             self._next_starts.after(0)
 
     def _stop_evicted(self, worker: LocalWorker) -> None:
