@@ -21,7 +21,7 @@ APP = f"""{COMPUTES}
 from flask import Flask
 
 compute, main = main, Flask(__name__)
-main.get("/<path:_>")(lambda _: compute())
+main.get("/")(compute)
 """
 
 

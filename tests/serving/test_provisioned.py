@@ -1,3 +1,4 @@
+import json
 import signal
 
 import pytest
@@ -48,3 +49,15 @@ def test_the_workers_of_a_lost_runner_start_on_another(tmp_path):
                 break
         else:
             pytest.fail("neither runner held its workers")
+
+
+def test_the_limits_of_a_function_and_of_its_namespace(start_node):
+    limits = {"provisionedPerFunction": 2, "provisionedPerNamespace": 2}
+    node = start_node(variables={"FISSILE_EXECUTOR_SETTINGS": json.dumps(limits)})
+    with Site(node.api, [node.url]) as site:
+        large = site.deploy(env := site.environment(), provisionedConcurrency={"target": 9})
+        assert "provisionedPerFunction" in site.reports(large, "Provisioned", "True", "ProvisionedClamped").message
+        provisioned(site, large, 2)
+        provisioned(site, site.deploy(env, provisionedConcurrency={"target": 1}), 1)
+        provisioned(site, large, 1)
+        assert "provisionedPerNamespace" in site.holds(large, "Provisioned").message

@@ -228,13 +228,13 @@ def _window(value: object, name: str) -> Window:
         raise ValueError(wanted)
     if not all(given != "" for _, given in pairs):
         raise ValueError(wanted)
-    found = {}
+    found: dict[str, Any] = {}
     for spelling, given in pairs:
         key = _known((str(spelling).strip(),), _WINDOW_PARSERS)
         found[key] = _parsed((str(spelling).strip(),), _WINDOW_PARSERS[key], given)
     if len(found) < len(pairs) or not found.keys() >= {"start", "duration", "target"}:
         raise ValueError(wanted)
-    return Window(**{"name": name} | found)
+    return Window(name=found.pop("name", name), **found)
 
 
 def _window_name(value: object) -> str:

@@ -31,10 +31,6 @@ class NoWorker(ConditionError):
     """No worker could be had. The code is not at fault, so a later try may work."""
 
 
-class NoRoom(NoWorker):
-    """The node is full for now. It is no failure of the revision, and the start is tried again with no backoff."""
-
-
 class GroupsInterface(Protocol):
     """What the reconcilers need of the groups, whether those are this process's or on runners."""
 

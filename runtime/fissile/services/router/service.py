@@ -213,7 +213,8 @@ class Router:
                 server.begin_draining()
             await asyncio.sleep(self._settings.drain_delay_seconds)
         seconds = self._settings.drain_seconds
-        await asyncio.gather(*(each.drain(seconds) for each in (*self._servers, self._local, self._internal.fdk)))
+        ports = (server.drain(seconds) for server in self._servers)
+        await asyncio.gather(*ports, self._local.drain(seconds), self._internal.fdk.drain(seconds))
         if self._tracer:
             await asyncio.to_thread(self._tracer.close)
 

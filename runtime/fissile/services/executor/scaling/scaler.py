@@ -11,7 +11,7 @@ from fissile.base.retries import backoff
 from fissile.model.schema.fields import Metadata
 from fissile.protocol.agent import AgentControl, LoadFailed, Usage
 from fissile.protocol.capacity import DEMAND_SECONDS, Demand, EndpointSet, WorkerAddress
-from fissile.services.executor.groups import NoRoom, NoWorker
+from fissile.services.executor.groups import NoWorker
 from fissile.services.executor.inputs import Inputs
 from fissile.services.executor.instances import Instance
 from fissile.services.executor.plan import Identity, RevisionPlan
@@ -260,7 +260,7 @@ class Scaler(BaseScaler):
     def _start_finished(self, start: Start, error: Exception | None) -> None:
         self._starts.discard(start)
         plan, now = start.plan, self._now()
-        if isinstance(error, LoadFailed | NoWorker) and not isinstance(error, NoRoom):
+        if isinstance(error, LoadFailed | NoWorker):
             failures, until = self._backoffs.get(plan.identity, Backoff())
             if until <= now:  # starts that fail together count once
                 self._backoffs[plan.identity] = Backoff(failures + 1, now + backoff(failures + 1, first=1, longest=60))

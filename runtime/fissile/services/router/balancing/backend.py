@@ -291,6 +291,8 @@ class Backend:
             call.fail(self._timeout_failure(), self._lacks_room)
 
     def _timeout_failure(self) -> failures.Failure:
+        if self._lacks_room:
+            return failures.NO_ROOM
         if self._live_workers():
             return failures.WORKERS_FULL
         return failures.NO_EXECUTOR if self._reporter.failures else failures.START_TIMED_OUT

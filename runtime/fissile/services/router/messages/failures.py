@@ -39,6 +39,7 @@ WORKERS_FULL = Failure(429, "router", "every worker stayed busy; raise concurren
 OVERLOADED = Failure(429, "router", "calls come faster than they end; raise concurrency or requestsPerPod", RETRY_SOON)
 START_FAILED = Failure(503, "executor", "the function could not be started")
 NO_EXECUTOR = Failure(503, "executor", "the function has no worker, and no executor answered", RETRY_SOON)
+NO_ROOM = Failure(503, "executor", "the memory budget has no room for another worker", RETRY_SOON)
 START_TIMED_OUT = Failure(504, "executor", "no worker was ready in time")
 TIMED_OUT = Failure(504, "function", "the function did not answer within its timeout")
 WORKER_DIED = Failure(502, "worker", "the worker ended before it answered; the call may have run")
