@@ -46,6 +46,7 @@ PARTS = {
     "bursts": Part("bursts:run", NODE, NODE, is_tuned=False),
     "libraries": Part("bursts:with_libraries", NODE, NODE, is_tuned=False),
     "functions": Part("functions:run", NODE, NODE, is_tuned=False, seconds=600),
+    "simulated": Part("simulated:run", NODE, NODE, is_tuned=False),
     "memory": Part("memory:run", CLUSTER),
     "roles": Part("memory:roles", CLUSTER),
     "start": Part("cold:start", NODE),

@@ -10,6 +10,8 @@ from fissile.model.kinds import AUTOSCALER, DEPLOYMENT, ENVIRONMENT, FUNCTION, H
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from tests.faults.pods import is_back, kill
 from tests.harness.shell import run
+from tests.serving.by_need import ByNeed
+from tests.serving.provisioned import Provisioned
 from tests.serving.scenarios import BROKEN, Failures, Inputs, OwnWorkers, Revisions, Scaling, go_cold, zipped
 from tests.support.site import encoded, probe
 
@@ -65,6 +67,11 @@ class TestRevisions(Revisions, Inputs):
 @pytest.mark.long
 class TestWorkers(Scaling, Failures, OwnWorkers):
     """CI runs these on the embedded node, and what is particular to pods in test_pod_workers.py."""
+
+
+@pytest.mark.long
+class TestScaling(ByNeed, Provisioned):
+    """CI runs these on the embedded node."""
 
 
 def own_objects(site, name):

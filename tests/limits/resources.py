@@ -43,6 +43,12 @@ def _(rig, depth):
     return written(rig, FUNCTION, {"spec.later": json.loads("[" * inner + "]" * inner)})
 
 
+@probes("Windows of a provisioned schedule", "32")
+def _(rig, count):
+    windows = [{"name": f"w{number}", "start": "0 8 * * *", "duration": "1h", "target": 1} for number in range(count)]
+    return written(rig, FUNCTION, {"spec.provisionedConcurrency": {"windows": windows}})
+
+
 @probes("An object's annotations", "together they exceed")
 def _(rig, size):
     return written(rig, CONFIG_MAP, {"metadata.annotations": {"a": "x" * (size - 1)}})

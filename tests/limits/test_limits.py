@@ -69,7 +69,11 @@ ELSEWHERE = {
     "A worker's shutdown, from SIGTERM": "serving/test_commands.py::test_a_server_that_ignores_sigterm",
     "A command that listens only on a web framework's default port": "serving/test_commands.py::test_another_port",
     "A failed command's output in its error": "agent/test_commands.py::test_a_command_that_exits",
-    "Workers on a node without Kubernetes": "workers/test_local.py::test_the_node_runs_no_more_than_its_limit",
+    "Workers' memory on a node without Kubernetes": "serving/test_memory_budget.py::test_idle_workers_make_room",
+    "Workers on a node without Kubernetes": "workers/test_budget_decisions.py::test_what_a_worker_counts_for",
+    "The build cache of a builder's pod, or those of a node": "builder/test_caches.py::test_a_builders_pod_empties",
+    "Provisioned workers of a function": "PFUN",
+    "Provisioned workers in a namespace": "PNS",
 }
 
 
