@@ -43,6 +43,12 @@ def test_addresses():
     assert read(API).public_url == "https://fn.example/base"
 
 
+def test_the_memory_budget():
+    given = {"FISSILE_MEMORY_BUDGET": "1Gi\r", "FN_MAX_TOTAL_MEMORY_BYTES": str(2**31)}
+    assert [read(each).memory_cap for each in ({}, given, RUNNER | given)] == [None, 2**30, 2**30]
+    assert options.read(given, None, None, None, memory="512Mi").memory_cap == 2**29
+
+
 def test_variables_that_do_nothing_here_are_named():
     variables = {"FN_PLACER": "ch", "FN_REGISTRY": "of the CLI", "FN_MAX_TOTAL_MEMORY_BYTES": "1"}
     assert read(variables).without_effect == ("FN_MAX_TOTAL_MEMORY_BYTES", "FN_PLACER")
@@ -68,6 +74,7 @@ def test_variables_that_do_nothing_here_are_named():
         (RUNNER | {"FN_PORT": "9190"}, "FN_GRPC_PORT and FN_PORT are both 9190"),
         (RUNNER | {"FN_MAX_TOTAL_MEMORY_BYTES": "4G"}, "whole number of bytes"),
         (RUNNER | {"FN_MAX_TOTAL_MEMORY_BYTES": "4096"}, "16777216 or more"),
+        *[({"FISSILE_MEMORY_BUDGET": bad}, "BUDGET is .*such as 512Mi") for bad in ("lots", "4096", "-1Gi", "1e99")],
         (API | {"FN_DB_URL": "postgres://db/fn"}, "FN_DB_URL is not supported"),
         ({"FN_LOG_LEVEL": "loud"}, "FN_LOG_LEVEL"),
         (RUNNER | {"FN_NODE_CERT": "cert.pem"}, "FN_NODE_CERT_KEY is not set"),

@@ -48,9 +48,10 @@ def comparable(objects):
         pytest.param("command = 'serve'\nprefix = '/a'", marks=pytest.mark.long),
         pytest.param("style = 'lambda'\nroute = '/a/{id}'\nmethods = ['get']", marks=pytest.mark.long),
         "route = false\nschedule = '@daily'",
+        "provisioned_concurrency = 1\nprovisioned_schedule = [{ start = '0 8 * * *', duration = '10h', target = 5 }]",
         "",
     ],
-    ids=["full", "command", "one path", "no route", "empty"],
+    ids=["full", "command", "one path", "no route", "provisioned", "empty"],
 )
 def test_all_four_make_the_same_resources(declared, run, fissile, space, monkeypatch, tmp_path, toml):
     shop(toml, **{"prod.env": "TOKEN=hunter2\nMODE=env"})

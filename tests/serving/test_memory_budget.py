@@ -15,7 +15,7 @@ LARGE = f"{probe()}\nHELD = b'x' * (48 << 20)\n"
 
 @pytest.fixture(scope="module")
 def small_node(tmp_path_factory):
-    with Node(tmp_path_factory.mktemp("home"), arguments=["--memory", f"{BUDGET_MIB}Mi"]) as running:
+    with Node(tmp_path_factory.mktemp("home"), arguments=["--memory-budget", f"{BUDGET_MIB}Mi"]) as running:
         yield running
     print(running.output())
 

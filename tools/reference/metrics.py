@@ -29,6 +29,7 @@ _SECTIONS = {
     "services.logs": ("Log collector", "the role `logger`"),
     "multinode.balancer": ("Load balancers", "load balancer nodes"),
     "multinode.runner": ("Runners", "runner nodes"),
+    "workers.local": ("Memory budget", "the embedded node, and runner nodes"),
     "node.health": ("Every process", "every role and node. Memory and descriptors need Linux's `/proc`"),
 }
 
@@ -38,7 +39,7 @@ def declared() -> dict[str, list[Metric]]:
     root, found = Path(fissile.__file__).parent, defaultdict[str, dict[Metric, None]](dict)
     for file in sorted(root.rglob("*.py")):
         parts = file.relative_to(root).with_suffix("").parts
-        if parts[0] in ("services", "multinode", "node") and "metric" in file.read_text(encoding="utf-8"):
+        if parts[0] in ("services", "multinode", "node", "workers") and "metric" in file.read_text(encoding="utf-8"):
             for value in vars(importlib.import_module(".".join(["fissile", *parts]))).values():
                 for metric in _metrics_in(value):
                     found[".".join(parts[:2])][metric] = None

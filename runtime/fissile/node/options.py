@@ -15,7 +15,7 @@ from fissile.settings.role import NodeType
 
 SECRET = "FISSILE_NODE_SECRET"
 TRUST_CODE = "FISSILE_TRUST_CODE"
-MEMORY = "FISSILE_MEMORY"
+MEMORY = "FISSILE_MEMORY_BUDGET"
 LEAST_SECRET_CHARACTERS = 16
 MAX_RUNNER_NAMES = 256
 LEAST_MEMORY_BYTES = 16 * 1024 * 1024
@@ -98,9 +98,9 @@ def read(
         unused += given.keys() & {"FN_MAX_TOTAL_MEMORY_BYTES", "FN_RUNNER_ADDRESSES", "FN_RUNNER_API_URL"}
     memory_cap = None
     if type_ not in ("all", "pure-runner"):
-        unused += ["--memory"] if memory else []
+        unused += ["--memory-budget"] if memory else []
     elif memory is not None or MEMORY in given:
-        memory_cap = _memory(MEMORY, given[MEMORY]) if memory is None else _memory("--memory", memory)
+        memory_cap = _memory(MEMORY, given[MEMORY]) if memory is None else _memory("--memory-budget", memory)
     elif is_runner:
         memory_cap = _bytes(given, "FN_MAX_TOTAL_MEMORY_BYTES", LEAST_MEMORY_BYTES)
     options = Options(

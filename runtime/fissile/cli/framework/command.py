@@ -77,6 +77,7 @@ class Command:
     def __init__(self, names: str, summary: str, flags: Iterable[Flag], run: Run, example: str) -> None:
         self.names, self.summary, self.run, self.example = names.split("/"), summary, run, example
         self.own_flags = tuple(flags)
+        assert len({flag.name for flag in self.own_flags}) == len(self.own_flags), f"{names!r} has a flag twice"
         self.flags = {flag.name: flag for flag in (*GLOBAL_FLAGS, *self.own_flags)}
         self.by_spelling = {spelling: flag for flag in self.flags.values() for spelling in flag.spellings}
 

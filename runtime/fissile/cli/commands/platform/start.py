@@ -23,7 +23,7 @@ NODE_FLAGS = (
     Flag("host", "The address that the node listens on. Otherwise $FISSILE_HOST", default="127.0.0.1"),
     Flag("mount", "A path that sandboxed code may read, or PATH:rw to write. Otherwise $FISSILE_MOUNTS", repeat=True),
     Flag("trust-code", "Listen off loopback even with no sandbox. Otherwise $FISSILE_TRUST_CODE", values.switch),
-    Flag("memory", "The most that workers take together, such as 4Gi. Otherwise $FISSILE_MEMORY, or half the machine"),
+    Flag("memory-budget", "For all workers, such as 4Gi. Otherwise $FISSILE_MEMORY_BUDGET, or half the machine's"),
 )
 
 
@@ -47,7 +47,7 @@ def run_node(call: Invocation, then: Callable[[Target], None] | None) -> None:
 
     given = {flag.name: call[flag.name] for flag in NODE_FLAGS if flag.name in call}
     address = given.get("port"), given.get("api-port"), given.get("host")
-    node = options.read(os.environ, *address, call["mount"], given.get("trust-code"), given.get("memory"))
+    node = options.read(os.environ, *address, call["mount"], given.get("trust-code"), given.get("memory-budget"))
     if then and node.type != "all":
         raise UserError(f"A node of type {node.type} cannot deploy and run a function alone.", "Unset FN_NODE_TYPE.")
     if node.without_effect:

@@ -81,7 +81,7 @@ class BudgetedWorkers(LocalWorkers):
         if function_uid not in self.admissions.refused:
             return ""
         full = f"workers that are in use fill the memory budget of {self.budget.total // MIB} MiB"
-        return f"{full}; {'add a runner' if self.budget.reserves else 'raise it with `fissile start --memory`'}"
+        return f"{full}; {'add a runner' if self.budget.reserves else 'raise it with --memory-budget'}"
 
     def forget(self, function_uid: str) -> None:
         self.ledger.forget(function_uid)
