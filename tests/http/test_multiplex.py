@@ -198,16 +198,21 @@ async def test_when_the_connection_breaks_no_call_is_sent_again_and_each_keeps_i
     await slot_is_freed(first)
 
 
+async def test_a_slow_function_is_told_from_a_silent_connection_by_a_ping(rig):
+    proxy, function = await rig.single(slots=0)
+    tunnel, function.link.pool.quiet_seconds = function.link.pool.tunnel, 0
+    await hold(proxy, function)
+    heard = tunnel.heard
+    assert not await call(proxy, function)
+    await eventually(lambda: tunnel.heard > heard, "the answer to a ping")
+
+
 async def test_a_connection_that_falls_silent_gets_no_more_calls(rig, monkeypatch):
     function = await rig.worker(slots=0)
     async with TcpRelay(await port_of(function)) as wire:
         await multiplex(link := RemoteWorker("worker-1", f"127.0.0.1:{wire.port}", KEYS))
         proxy, tunnel, link.pool.quiet_seconds = await rig.proxy(link), link.pool.tunnel, 0
         await hold(proxy, function)
-        heard = tunnel.heard
-        assert not await call(proxy, function)
-        await eventually(lambda: tunnel.heard > heard, "the answer to a ping, as only the function is slow")
-
         wire.freeze()
         assert [await call(proxy, function) for _ in range(2)] == [False, False]
         link.pool.quiet_seconds = 3600

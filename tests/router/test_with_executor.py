@@ -5,6 +5,7 @@ import contextlib
 
 import pytest
 
+from fissile.agent.core import Agent
 from fissile.base.tasks import run_together
 from fissile.client import manifests
 from fissile.client.packaging.archives import literal_of
@@ -125,7 +126,7 @@ async def test_each_once_only_call_gets_a_worker_of_its_own(site):
     assert len({reply.json["worker"] for reply in replies}) == 3
 
 
-async def test_a_cold_once_only_call_loads_one_worker_and_no_more(site):
+async def test_a_cold_once_only_call_loads_one_worker_and_no_more(site, monkeypatch):
     router = await site.start_router()
     await deploy(site, poolsize=2, onceOnly=True)
     await router.ask("/hello")
@@ -135,9 +136,11 @@ async def test_a_cold_once_only_call_loads_one_worker_and_no_more(site):
         return [agent for agent in agents.values() if agent.listening and agent.accepting and not agent.loaded]
 
     await eventually(lambda: len(spares()) == len(agents) == 2, "a full pool and no other worker")
-    before = spares()
+    loaded, specialize = [], Agent.specialize
+    monkeypatch.setattr(Agent, "specialize", lambda agent, request: loaded.append(agent) or specialize(agent, request))
     assert (await router.ask("/hello")).status == 200
-    assert sorted([len((await agent.state())["loads"]) for agent in before]) == [0, 1]
+    await eventually(lambda: len(spares()) == len(agents) == 2, "its worker to go")
+    assert len(loaded) == 1
 
 
 def test_fn_test_reaches_a_function_with_no_route_on_a_whole_node(node):

@@ -53,7 +53,7 @@ def _fields_without(names: list[bytes]) -> bytes:
 
 
 match_call: Final = re.compile(
-    rb"(call [^\r]*+)\r\n(?!CONNECT )([A-Z_-]++) (/[!-~\x80-\xff]*+|\*)\r\n(%b)"
+    rb"(call [^\r]*+)\r\n(?!CONNECT )([A-Z_-]++) (/[!-~]*+|\*)\r\n(%b)"
     % _fields_without([*HOP_NAMES, b"host", b"expect"])
 ).fullmatch
 """Splits the head of a CALL into the agent header, the method, the target and the fields."""
