@@ -27,6 +27,15 @@ class TestEmbedded(ByNeed):
             site.until(lambda: len(workers) >= 2, "a second worker to answer")
         assert len(site.workers(name)) == 2
 
+    def test_only_further_workers_are_forked_even_if_a_call_overtakes_the_trial(self, site):
+        name = site.deploy(env := site.environment(poolsize=0), wait=False)
+        site.call(name)
+        assert {env in worker for worker in site.workers(name)} == {True}
+        with site.gate() as gate:
+            gate.send(name, 8)
+            assert len(set(gate.wait_for(8))) == 8
+            assert sum(name in worker for worker in site.workers(name)) >= 6
+
 
 @pytest.mark.long
 @pytest.mark.parametrize("style", ["handler", "app"])

@@ -98,6 +98,8 @@ def test_idle_workers_are_held_to_their_share_however_much_is_free():
     small = [worker(f"a{number}", 10 + number) for number in range(17)]
     assert outcome(small, [], free=999, idle=16) == ([], ["a16"])
     assert outcome([worker("b", 1, size=500), *small], [], free=999, idle=16) == ([], ["a15", "a16"])
+    forks = [each._replace(shared=1) for each in small]
+    assert outcome(forks, [], free=999, idle=32) == ([], ["a16"])
     spared = [worker("k", 99), worker("w", 99), worker("r", 99), worker("u", 99, is_measured=False)]
     assert outcome([*spared, *small], [], free=999, idle=16, reused={"r"}) == ([], ["a16"])
 

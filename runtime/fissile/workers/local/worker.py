@@ -112,6 +112,12 @@ class LocalWorker:
         return self.group.namespace, self.name
 
     @property
+    def parent_pid(self) -> int:
+        """Its fork server's, or 0."""
+        server = self._fork_server
+        return server.process.pid if self.is_forked and server and server.process else 0
+
+    @property
     def _upstream(self) -> Address:
         """Where the node reaches a container's port. The socket has an FDK's name, by which the agent finds it."""
         return ("127.0.0.1", self._port) if self._port else str(self._folders.sockets / LISTENER)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
@@ -55,7 +54,7 @@ class Starter:
         self.background = Background()
         self._trials = asyncio.Semaphore(self.settings.trials_at_once)
         self._images_without_variables: set[str] = set()
-        self._taking = Counter[str]()  # starts that wait for a worker, by function uid
+        self._taking: dict[str, set[Start]] = {}  # those that wait for a worker, by function uid
 
     def start(self, plan: RevisionPlan, finished: Finished, *, trial: bool = False, own: Worker | None = None) -> Start:
         """Specializes a worker from a pool, or else `own`, an empty worker of the function's Deployment."""
@@ -106,7 +105,7 @@ class Starter:
                 group = plan.private_pool if private else self._pool_for(start)
                 start.worker = ""
                 worker = self.instances.shared_worker(plan, group) if plan.shared else None
-                with self._counted(plan.function.uid):
+                with self._counted(start):
                     worker = worker or await self._take(start, group)
                 start.worker = worker.name
                 try:
@@ -123,19 +122,24 @@ class Starter:
         raise NoWorker("WorkerUnavailable", f"{SPARES_TRIED} workers in a row did not take the code. See their logs.")
 
     @contextmanager
-    def _counted(self, uid: str) -> Iterator[None]:
-        self._taking[uid] += 1
+    def _counted(self, start: Start) -> Iterator[None]:
+        starts = self._taking.setdefault(uid := start.plan.function.uid, set())
+        starts.add(start)
         try:
             yield
         finally:
-            self._taking -= Counter([uid])
+            starts.remove(start)
+            if not starts:
+                del self._taking[uid]
 
     def _pool_for(self, start: Start) -> Group:
         """Forks are for a function's further workers. A spare is quicker than a fork server that has yet to start."""
         plan, function = start.plan, start.plan.function
         if start.trial or plan.shared or (forking := self.groups.forking(plan.fork_pool)) == "never":
             return plan.pool
-        is_further = self._taking[function.uid] or self.instances.of((function.namespace, function.uid))
+        # A call's start replaces a trial's, which may not have ended yet.
+        others = (each for each in self._taking.get(function.uid, ()) if not each.task.cancelling())
+        is_further = any(others) or self.instances.of((function.namespace, function.uid))
         is_forked = forking == "ready" or (is_further and not self.groups.has_spare(plan.pool))
         return plan.fork_pool if is_forked else plan.pool
 

@@ -11,13 +11,13 @@ import math
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from fissile.base.aio import move_on_after
 from fissile.base.tasks import Background, run_together
 from fissile.model.schema.fields import Key
 from fissile.workers.local.budget import eviction
-from fissile.workers.local.budget.eviction import MIN_IDLE_SECONDS, STARVED_SECONDS, Need, Occupant, Reason
+from fissile.workers.local.budget.eviction import MIN_IDLE_SECONDS, STARVED_SECONDS, Need, Occupant, Reason, State
 from fissile.workers.local.budget.ledger import Entry, Ledger
 from fissile.workers.local.budget.limits import Budget
 from fissile.workers.local.launch_spec import LaunchSpec
@@ -127,6 +127,7 @@ class Admissions:
         now, found, awaited = self._now(), [], dict[Key, int]()
         # Of a pool's members, the starts get those that have code, and then the ready ones.
         entries = self._ledger.entries.values()
+        forks = Counter(each.worker.parent_pid for each in entries)
         for entry in sorted(entries, key=lambda each: (not each.worker.agent.has_code, not each.worker.ready)):
             worker, idle_seconds = entry.worker, await self._ledger.idle_seconds(entry)
             is_awaited = False
@@ -136,7 +137,7 @@ class Admissions:
                 pool = worker.group.namespace, worker.group.name
                 awaited[pool] = (awaited[pool] if pool in awaited else self.demand.awaited(pool)) - 1
                 is_awaited = awaited[pool] >= 0
-            state: Any
+            state: State
             if not entry.function:
                 if is_awaited or entry.leaving_since <= now:
                     continue
@@ -148,7 +149,10 @@ class Admissions:
             idle_seconds *= now >= entry.working_until
             is_measured = entry.is_settled or not entry.is_measurable
             age = max(now - entry.loaded_at, 0)
-            found.append(Occupant(worker.key, entry.size, state, entry.function, idle_seconds, age, is_measured))
+            shared = self._ledger.by_parent.get(worker.parent_pid, 0) // max(forks[worker.parent_pid], 1)
+            found.append(
+                Occupant(worker.key, entry.size, state, entry.function, idle_seconds, age, is_measured, shared)
+            )
         return found
 
     def _admit(self, ticket: Ticket, size: int) -> None:
@@ -162,7 +166,7 @@ class Admissions:
             async with move_on_after(TICK_SECONDS):
                 await self._changed.wait()
             self._changed.clear()
-            if self._waiting or self.refused or self.free < 0 or self._ledger.assigned > self._budget.idle:
+            if self._waiting or self.refused or self.free < 0 or self._ledger.taken > self._budget.idle:
                 began = self._now()
                 await self._decide()
                 await asyncio.sleep(max(self._now() - began, 0.001) * PAUSE_FACTOR)

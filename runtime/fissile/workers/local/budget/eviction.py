@@ -28,6 +28,8 @@ MOST_IDLE_SHARE = 1 / 16
 MAX_SEARCHES = 64  # for victims, in one decision
 
 Reason = Literal["spare", "idle", "busy", "surplus"]  # `surplus`: idle, and beyond the idle workers' share
+# `leaving` will soon have gone. `held` cannot be evicted now: it is loading, or its last calls are slow to end.
+State = Literal["spare", "held", "loaded", "leaving"]
 
 
 class Occupant(NamedTuple):
@@ -35,12 +37,12 @@ class Occupant(NamedTuple):
 
     key: Key
     size: int
-    # `leaving` will soon have gone. `held` cannot be evicted now: it is loading, or its last calls are slow to end.
-    state: Literal["spare", "held", "loaded", "leaving"]
+    state: State
     function: str = ""
     idle_seconds: float = 0
     age: float = 0  # since its code was loaded
     is_measured: bool = True
+    shared: int = 0  # its part of its fork server, which goes only with the last of its workers
 
     @property
     def is_idle(self) -> bool:
@@ -147,7 +149,7 @@ class _Node:
             if each.is_measured and each.function not in reused:
                 idle.append(each)
         for each in reversed(idle):
-            if (room := room - int(min(each.size, most))) < 0:
+            if (room := room - int(min(each.size + each.shared, most))) < 0:
                 self.evicted.append((each, "surplus"))
 
     def _remove(self, victim: Occupant) -> None:

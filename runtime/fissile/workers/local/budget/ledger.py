@@ -47,6 +47,7 @@ class Ledger:
         """`parents` gives the processes from which workers are forked."""
         self.entries: dict[Key, Entry] = {}
         self.assigned = self.spare = self.parents = 0  # bytes: of workers that have a function, and of the rest
+        self.by_parent: dict[int, int] = {}  # what each of the `parents` uses
         self._budget, self._parents, self._on_measured = budget, parents, on_measured
         self._largest: dict[str, tuple[str, int]] = {}  # by function: a revision, and the most that a worker of it uses
         self._unsettled: set[Entry] = set()  # of those that have a function
@@ -129,7 +130,8 @@ class Ledger:
         trees = {pids[each]: each.worker.memory_limit.folders for each in due} | dict.fromkeys(parents, ())
         used = await asyncio.to_thread(self._monitor.used, trees, {*pids.values(), *parents})
         # What a fork reserves covers its parent too.
-        self.parents, now = 0 if self._budget.reserves else sum(used[pid] for pid in parents), self._now()
+        self.by_parent = {} if self._budget.reserves else {pid: used[pid] for pid in parents}
+        self.parents, now = sum(self.by_parent.values()), self._now()
         due = [each for each in due if each.worker.key in self.entries]
         for entry in due:
             entry.used, entry.measured_at = used[pids[entry]], now
