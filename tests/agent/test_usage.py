@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from fissile.agent import usage
-from fissile.agent.usage import Meter, Sample, quotas
+from fissile.agent.usage import Meter, PodMeter, Sample, quotas
 from fissile.environments.catalog import BUILTINS
 from fissile.environments.conformance.server import Server
 from fissile.protocol.agent_client import RemoteAgent
@@ -37,6 +37,11 @@ SPIN = "import time\nwhile time.process_time() < 0.1: pass"
 def test_samples_add_up(samples, expected):
     meter = Meter()
     assert [meter.add(Sample(*sample)) for sample in samples][-1] == expected
+
+
+def test_a_pods_agent_counts_only_beside_its_runtimes_work():
+    meter = PodMeter()
+    assert [meter.add(*totals) for totals in [(0, 9), (2, 11), (2, 15), (4, 99)]] == [0, 4, 4, 9]
 
 
 def test_the_figure_never_falls():

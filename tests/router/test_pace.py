@@ -1,7 +1,8 @@
 import pytest
 
+from fissile.base.cpu import runnable_seconds
 from fissile.protocol.capacity import Pace
-from fissile.services.router.balancing.pace import PaceMeter, runnable_seconds
+from fissile.services.router.balancing.pace import PaceMeter
 
 
 @pytest.mark.parametrize(

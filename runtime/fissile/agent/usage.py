@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from fissile.agent.layout import Layout
 from fissile.agent.runtime.server import CONTROL_SECONDS, Runtime
+from fissile.base.cpu import runnable_seconds
 from fissile.http.client import NoReply
 from fissile.protocol.agent import LoadFailed, Usage
 
@@ -19,6 +20,7 @@ from fissile.protocol.agent import LoadFailed, Usage
 MAX_PROCESSES, MAX_THREADS = 256, 256
 SCAN_SHARE = 0.01
 """Of one core, at most, for listing the machine's processes."""
+AGENT_SHARE = 1.5
 
 
 class Sample(NamedTuple):
@@ -42,6 +44,22 @@ class Meter:
         self._threads = sample.threads
         self._unseen = max(self._unseen, sample.cpu - self._ran)
         return self._ran + self._waited + self._unseen
+
+
+class PodMeter:
+    """Adds the agent's time to the runtime's, as a short call costs it as much.
+
+    It never adds more than AGENT_SHARE of the runtime's, or the cost of being measured would make a sleep look busy.
+    """
+
+    def __init__(self) -> None:
+        self._runtime = self._agent = self._added = 0.0
+
+    def add(self, runtime: float, agent: float) -> float:
+        """Each is that one's total so far."""
+        self._added += min(agent - self._agent, AGENT_SHARE * (runtime - self._runtime))
+        self._runtime, self._agent = runtime, agent
+        return runtime + self._added
 
 
 def sample_of(proc: int, pids: Iterable[str]) -> Sample:
@@ -179,7 +197,7 @@ class Gauge:
     """The Usage of one worker."""
 
     def __init__(self, layout: Layout) -> None:
-        self._layout, self._meter = layout, Meter()
+        self._layout, self._meter, self._pod = layout, Meter(), PodMeter()
         self._pid = 0
         self._proc: int | None = None
 
@@ -220,5 +238,6 @@ class Gauge:
             if self._pid:
                 usage["runnable_seconds"] = self._meter.add(sample_tree(self._pid))
             elif self._proc is not None:
-                usage["runnable_seconds"] = self._meter.add(sample_container(self._proc))
+                runtime = self._meter.add(sample_container(self._proc))
+                usage["runnable_seconds"] = self._pod.add(runtime, runnable_seconds())
         return usage

@@ -13,7 +13,7 @@ from typing import Final, cast
 
 from mypy_extensions import mypyc_attr
 
-BATCH_WRITES: Final = 32
+BATCH_WRITES: Final = 4
 """With more, the readers would sit idle through a long turn, and the bytes would leave the cache meanwhile."""
 
 

@@ -34,7 +34,8 @@ MAX_FRAME_BYTES: Final = 512 * 1024
 """More than a head and all that an event loop reads at once."""
 WINDOW_BYTES: Final = 256 * 1024
 """An agent stops reading a response while this much of it has not been passed on to the client."""
-BATCH_FRAMES: Final = 32
+BATCH_FRAMES: Final = 8
+"""With more, all open calls would pass through each process together, while the others sit idle."""
 
 Frame = tuple[int, int, int, int, bytes, bytes]
 """Its kind, its call's number, a status, a length, a head and a body."""

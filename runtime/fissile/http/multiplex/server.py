@@ -10,6 +10,8 @@ import logging
 from collections.abc import Callable
 from typing import Final
 
+from mypy_extensions import mypyc_attr
+
 from fissile.http.channel import WriteBatch
 from fissile.http.heads import AGENT_HEADER, PLAIN_TEXT, BadMessage, Response
 from fissile.http.multiplex.frames import (
@@ -212,6 +214,7 @@ class ServerTunnel:
             self._request.continue_response(b"", True)
 
 
+@mypyc_attr(native_class=False)
 class MultiplexingServer(Server):
     """A Server whose handler may take up a router's offer to multiplex its calls."""
 

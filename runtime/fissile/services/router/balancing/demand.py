@@ -12,6 +12,7 @@ from collections.abc import Sized
 from typing import Protocol
 
 from fissile.base.aio import Deadline
+from fissile.base.cpu import runnable_seconds
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background
 from fissile.model.schema.fields import Key
@@ -24,7 +25,7 @@ from fissile.protocol.capacity import (
     report_interval,
 )
 from fissile.services.router.balancing.endpoints import EndpointPicker
-from fissile.services.router.balancing.pace import PaceMeter, runnable_seconds
+from fissile.services.router.balancing.pace import PaceMeter
 
 log = logging.getLogger(__name__)
 

@@ -1,21 +1,9 @@
 """Measures a function's Pace from counts, by Little's law, so that no call needs to be timed."""
 
-import time
-from contextlib import suppress
-from pathlib import Path
-
 from fissile.protocol.capacity import Pace
 
 # A call costs a router less than this even on a crowded machine. Any load beyond that is some other work's.
 MOST_SECONDS_PER_CALL = 0.001
-_SCHEDSTAT = Path("/proc/thread-self/schedstat")
-
-
-def runnable_seconds() -> float:
-    """How long this thread has run or, where the kernel says, waited for a core."""
-    with suppress(OSError):
-        return time.thread_time() + int(_SCHEDSTAT.read_bytes().split()[1]) / 1e9
-    return time.thread_time()
 
 
 class PaceMeter:
