@@ -24,7 +24,7 @@ def measured(cores_each, *, workers=1, seconds=2.0, cores=2, start=0.01, pace=No
     result, steps = Measurements(), max(round(seconds / 0.02), 1)
     result.record_start(start, is_first=True)
     if pace:
-        result.record_pace(pace, NOW)
+        result.record_pace(pace, workers, NOW)
     for step in range(steps + 1):
         usage = {"cores": cores, "machine_runnable": run_queue}
         if cores_each is not None:
@@ -47,6 +47,10 @@ def overlapping(workers, cores_each, *, of=APP, calls=50, router=0, **more):
     return state(of, running=instances(of, "abcdefgh"[:workers]), overlapping=calls, measured=seen)
 
 
+def with_workers(count, snapshot):
+    return structs.replace(snapshot, serving=instances(HANDLER, map(str, range(count))))
+
+
 LIMITED = plan(function(resources={"limits": {"cpu": "250m"}}))
 WORKERS = {
     "calls that sleep": (queued(99, 1, 0.001), 100),
@@ -65,7 +69,9 @@ WORKERS = {
     "a slow start": (queued(19, 1, 0, call=0.1, start=3), 1),
     "a slow start, and a long queue": (queued(89, 1, 0, call=0.1, start=3), 3),
     "the router is full": (queued(99, 2, 0.1, call=0.001, stood=1, router=0.9), 2),
-    "the router is half full": (queued(99, 2, 0.1, call=0.001, stood=1, router=0.5), 4),
+    "the router is half full": (queued(99, 2, 0.1, call=0.001, stood=1, router=0.5), 3),
+    "a full router takes turns with a lone worker": (queued(99, 1, 0.1, call=0.001, stood=1, router=0.9), 2),
+    "workers that its report did not know": (with_workers(3, queued(99, 2, 0.1, call=0.001, stood=1, router=0.5)), 3),
     "an image whose use of the cores cannot be seen": (queued(99, 1, None, run_queue=2), 100),
     "until its workers fill the run queue": (queued(99, 8, None, run_queue=9), 8),
     "concurrency is a bound": (queued(99, 1, 0, of=plan(function(concurrency=7))), 7),
@@ -85,6 +91,12 @@ WORKERS = {
 @pytest.mark.parametrize(("snapshot", "expected"), WORKERS.values(), ids=WORKERS)
 def test_pool_workers(snapshot, expected):
     assert sizing.pool_workers(snapshot, snapshot.assignment.serving, NOW) == expected
+
+
+def test_an_apps_workers_share_its_calls_until_its_peak_is_some_time_past():
+    snapshot = overlapping(2, 0.6)
+    assert [sizing.sharing_workers(snapshot, APP, NOW + later) for later in (0, 30, SCALE_IN_SECONDS)] == [2, 2, 0]
+    assert sizing.sharing_workers(snapshot, HANDLER, NOW) == 0
 
 
 @pytest.mark.parametrize(

@@ -40,6 +40,7 @@ class Measurements:
     worker_cores: float | None = 1  # what a busy worker asks for; None if its agent cannot tell
     machine_cores: float = 2  # a guess, until an agent has said
     machine_runnable: int = 0
+    router_workers: int = 0  # that the router knew, as it last gave its load
     starts_then: int = 0  # under way when that was read
     _queued: Fading = field(default_factory=Fading)
     _router_load: Fading = field(default_factory=Fading)
@@ -83,8 +84,8 @@ class Measurements:
     def record_start(self, seconds: float, *, is_first: bool) -> None:
         self.start_seconds = seconds if is_first else min(seconds, self.start_cost * START_GROWTH)
 
-    def record_pace(self, pace: Pace, now: float) -> None:
-        self.call_seconds = pace.call_seconds
+    def record_pace(self, pace: Pace, workers: int, now: float) -> None:
+        self.call_seconds, self.router_workers = pace.call_seconds, workers
         self._queued = Fading(self.queued_seconds(now) + pace.queued_seconds, now)
         self._router_load = Fading(max(self.router_load(now), pace.router_load), now)
 

@@ -72,8 +72,9 @@ def core_limit(ready: int, measured: Measurements, machines: int, worker_limit: 
 
 
 def router_limit(ready: int, measured: Measurements, now: float) -> float:
-    load = measured.router_load(now)
-    return math.ceil(ready * FULL_ROUTER / load) if ready and load > 0.01 else math.inf
+    """As many as would fill the router, not rounded. Workers that came after its report had no part in its load."""
+    load, workers = measured.router_load(now), min(ready, measured.router_workers)
+    return workers * FULL_ROUTER / load if workers and load > 0.01 else math.inf
 
 
 def for_cores_used(cores_used: float, worker_limit: float, full: float = FULL_WORKER) -> float:

@@ -44,7 +44,7 @@ class DemandTracker:
             self.offered = frozenset()
             # A balancer repeats a report when a runner's share of it changes.
             if demand.pace and not (earlier and earlier.sequence == demand.sequence):
-                self.measured.record_pace(demand.pace, now)
+                self.measured.record_pace(demand.pace, len(demand.known - demand.gone), now)
 
     def overlapping(self, now: float) -> int:
         """The calls that run, in the routers that measure a load."""
@@ -156,7 +156,7 @@ class Scaler(BaseScaler):
                     )
                     for each in policy.oldest(current, len(current))
                 ),
-                spread=0 if plan.deployment else math.ceil(sizing.busy_workers(snapshot, plan, now)),
+                spread=sizing.sharing_workers(snapshot, plan, now),
                 at_core_limit=sizing.is_at_core_limit(snapshot, plan, now),
             )
         result = self.results.get(plan.revision)
@@ -299,10 +299,10 @@ class Scaler(BaseScaler):
         return [each.worker for each in policy.oldest(serving, SAMPLE_SIZE)]
 
     def _on_sample(self, usages: Mapping[str, Usage | None]) -> None:
-        plan, busy = self.assignment.serving, self.ready_workers
+        plan, busy, now = self.assignment.serving, self.ready_workers, self._now()
         if plan and not plan.deployment:
-            busy = min(busy, math.ceil(self.busy_workers()))
-        is_full = bool(self.demand.current(now := self._now()))
+            busy = min(busy, sizing.sharing_workers(self._snapshot(now), plan, now))
+        is_full = bool(self.demand.current(now))
         self.demand.measured.record_usage(usages, now, busy=busy, starts=len(self._starts), is_full=is_full)
         self.reconcile()
 

@@ -23,7 +23,9 @@ def pool_workers(snapshot: Snapshot, plan: RevisionPlan, now: float) -> int:
     if wanted:
         call_seconds = need.call_seconds(snapshot.demand, len(names), measured)
         worth = need.worth_starting(int(wanted), len(names), call_seconds, measured, now)
-        wanted = min(wanted, worth, _core_limit(snapshot, plan), need.router_limit(len(names), measured, now))
+        # To the nearest. A lone worker and its router only take turns, however busy the router looks.
+        by_router = max(need.router_limit(len(names), measured, now) + 0.5, min(measured.machine_cores, 2))
+        wanted = min(wanted, worth, _core_limit(snapshot, plan), by_router)
     if names and follows_cores(plan):
         wanted = max(
             wanted, _for_cores(snapshot, plan, min(busy_workers(snapshot, plan, now), snapshot.overlapping), now)
@@ -44,6 +46,13 @@ def busy_workers(snapshot: Snapshot, plan: RevisionPlan, now: float) -> float:
     if not (snapshot.overlapping and follows_cores(plan)):
         return 0
     return need.for_cores_used(snapshot.measured.sustained_cores(now), _worker_limit(plan), _full_worker(plan))
+
+
+def sharing_workers(snapshot: Snapshot, plan: RevisionPlan, now: float) -> int:
+    """How many of a pool's workers are to share the calls evenly. A load that comes back finds them as it left them."""
+    if plan.deployment or not follows_cores(plan):
+        return 0
+    return math.ceil(need.for_cores_used(snapshot.measured.peak_cores(now), _worker_limit(plan)))
 
 
 def most_for_cores(snapshot: Snapshot, plan: RevisionPlan) -> int:

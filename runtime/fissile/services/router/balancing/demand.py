@@ -126,7 +126,6 @@ class DemandReporter:
         self.news_from = (calls * GROWTH if can_serve else calls + 1) if waiting else 0
         if not is_active:
             self._meter = pace = None
-            backend.endpoints.spread_over(())
             if not self._is_reported:
                 return
         elif not self.failures and (can_serve or not waiting):
