@@ -204,7 +204,7 @@ def test_the_agent_imports_little():
     packages = {name.partition(".")[0] for name in modules if "cython" not in name and not name.startswith("_")}
     packages -= sys.stdlib_module_names
     assert packages == {"fissile", "httptools", "mypy_extensions", "nacl", "uvloop"}
-    assert {name.split(".")[1] for name in modules if name.startswith("fissile.")} == {
+    assert {name.split(".")[1] for name in modules if name.startswith("fissile.")} - {"native__mypyc"} == {
         "agent",
         "auth",
         "base",

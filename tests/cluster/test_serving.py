@@ -74,6 +74,13 @@ class TestScaling(ByNeed, Provisioned):
     """CI runs these on the embedded node."""
 
 
+def test_the_platforms_image_runs_the_compiled_modules(prod):
+    router = prod.pods("router")[0]["metadata"]
+    script = "from fissile.http import heads; print(heads.__file__)"
+    place = f"--namespace={router['namespace']}", router["name"]
+    assert prod.cluster.kubectl("exec", *place, "--", "python", "-c", script).endswith(".so\n")
+
+
 def own_objects(site, name):
     function = site.read(FUNCTION, name)
     return names.deployment_name(function.spec.executor, function.metadata)

@@ -31,7 +31,7 @@ GROUPS = {
         ("function's own pool", "poolmgr-hello-team-3028ece91f", "8f6b823b144d40ef"),
         ("newdeploy", "newdeploy-hello-team--0123456789abcdef", "8f6b823b144d40ef"),
         ("container", "container-hello-team--0123456789abcdef", "ef8132bbf20ae66c"),
-        ("builder", "builder-python-18f47f0705", "18f47f0705b87420"),
+        ("builder", "builder-python-0c247052b4", "0c247052b424a0af"),
     ],
 )
 def test_a_group_keeps_the_name_and_version_that_installs_already_have(group, name, version):

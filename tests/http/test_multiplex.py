@@ -242,7 +242,7 @@ async def test_each_call_needs_a_valid_token_as_the_offer_does(rig, monkeypatch)
 async def test_a_malformed_call_gets_400_and_reaches_no_function(rig, head):
     proxy, function = await rig.single()
     pool = function.link.pool
-    pool.send = lambda call, header, timeout: pool.tunnel.send(call, header + b"\r\n" + head, timeout, time.monotonic())
+    function.link.send = lambda call: pool.tunnel.send(call, HEADER(REVISION) + b"\r\n" + head, 60, time.monotonic())
     assert ((await proxy.call()).status, function.requests, pool.tunnel.is_open) == (400, [], True)
 
 
