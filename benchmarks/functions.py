@@ -8,15 +8,15 @@ from benchmarks.installs import Node
 from benchmarks.parts import Options
 from benchmarks.processes import PeakMemory, family
 
+SIZES = 30, 300, 1000
 GOAL_MB = 3000
 SPREAD = 1.5  # of the time for each function, between few and many
 
 
 def run(node: Node, options: Options) -> Iterator[Figure]:
-    sizes = (30, 300, 1000) if options.full else (30, 300)
     made, seconds, few = 0, 0.0, None
     with PeakMemory(lambda: family(node.pid)) as peak:
-        for size in sizes:
+        for size in SIZES:
             began = time.perf_counter()
             for number in range(made, size):
                 name = f"function-{number}"

@@ -45,7 +45,7 @@ PARTS = {
     "spin": Part("handlers:spin", NODE, NODE, is_tuned=False),
     "bursts": Part("bursts:run", NODE, NODE, is_tuned=False),
     "libraries": Part("bursts:with_libraries", NODE, NODE, is_tuned=False),
-    "functions": Part("functions:run", NODE, NODE, is_tuned=False, seconds=600),
+    "functions": Part("functions:run", NODE, NODE, is_tuned=False, seconds=900),
     "simulated": Part("simulated:run", NODE, NODE, is_tuned=False),
     "memory": Part("memory:run", CLUSTER),
     "roles": Part("memory:roles", CLUSTER),
