@@ -46,7 +46,8 @@ def shell(empty_cluster, repository, tmp_path):
 
     def type_in(folder, text):
         # The public base images cannot be had here.
-        text = re.sub(r"(?m)^(\S*fissile images push .*)", rf"\1 --engine buildah --base {images.base()}", text)
+        bases = f"--base {images.base()} --base platform={images.base_of('platform')}"
+        text = re.sub(r"(?m)^(\S*fissile images push .*)", rf"\1 --engine buildah {bases}", text)
         # `--local` would write to the user's own home, whatever HOME says.
         text = text.replace("pulumi login --local", f"pulumi login {tmp_path.as_uri()}")
         script = f"trap 'jobs -p | xargs -r kill' EXIT\n{text}"

@@ -72,8 +72,8 @@ ELSEWHERE = {
     "Workers' memory on a node without Kubernetes": "serving/test_memory_budget.py::test_idle_workers_make_room",
     "Workers on a node without Kubernetes": "workers/test_budget_decisions.py::test_what_a_worker_counts_for",
     "The build cache of a builder's pod, or those of a node": "builder/test_caches.py::test_a_builders_pod_empties",
-    "Provisioned workers of a function": "PFUN",
-    "Provisioned workers in a namespace": "PNS",
+    "Provisioned workers of a function": "serving/test_provisioned.py::test_the_limits_of_a_function",
+    "Provisioned workers in a namespace": "serving/test_provisioned.py::test_the_limits_of_a_function",
 }
 
 

@@ -91,7 +91,7 @@ def test_the_tutorial_needs_only_what_make_start_installs(bin_, shell, tmp_path)
 @pytest.mark.long
 def test_images_push(installs, registry, tmp_path):
     """The second finds the first one's image, as its tag is a hash of what it is built from."""
-    words = "images", "push", registry, "--only=platform", f"--base={images.base()}", "--engine=buildah"
+    words = "images", "push", registry, "--only=platform", f"--base={images.base_of('platform')}", "--engine=buildah"
     options = {"env": os.environ | installing.APART, "cwd": tmp_path, "capture_output": True, "text": True}
     first, second = (subprocess.run([one / "fissile", *words], **options).stderr for one in installs.values())
     assert f"Pushed {tags.parse_repository(registry)}:platform-" in first
