@@ -33,5 +33,5 @@ def test_the_compiled_modules_behave_alike(tmp_path):
     assert not built.returncode, built.stdout + built.stderr
     assert len(list(compiled.rglob("*.so"))) == len(native.MODULES) + 1
     assert python(compiled, "-c", "from fissile.http import heads; print(heads.__file__)").stdout.endswith(".so\n")
-    tested = python(compiled, "-m", "pytest", "-q", "-n2", "-m", "not full", f"--basetemp={tmp_path}/t", *SUITES)
+    tested = python(compiled, "-m", "pytest", "-q", "-n2", "-m", "not full", *SUITES)
     assert not tested.returncode, tested.stdout[-20_000:]
