@@ -55,7 +55,8 @@ def run(install: Install, options: Options) -> Iterator[Figure]:
                 if (answer := _body(ours)) != (expected := _body(theirs)):
                     raise BenchmarkError(f"{app.name} answers {answer!r}, and under {app.server} {expected!r}")
                 base, usual = measure_in_turn([(theirs, USUAL), (ours, USUAL)], options.runs, options.seconds)
-                yield (peer := rate(app.server, base))
+                # gunicorn is three times as slow in a run where one of its workers has taken every connection.
+                yield (peer := rate(app.server, [max(base, key=lambda each: each.per_second)]))
                 yield rate(f"{app.name}, {USUAL} connections", usual, peer, app.goal, node.workers_started())
                 (crowd,) = measure_in_turn([(ours, TENFOLD)], options.runs, options.seconds)
             few = rate(str(USUAL), usual)

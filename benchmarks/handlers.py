@@ -1,9 +1,10 @@
 """Handlers with no setting, under more connections than there are cores."""
 
 import os
+import time
 from collections.abc import Iterator
 
-from benchmarks import installs, nginx
+from benchmarks import cold, installs, nginx
 from benchmarks.apps import HOLDS
 from benchmarks.figures import Figure
 from benchmarks.installs import ONE_WARM_WORKER, Install, Node
@@ -40,6 +41,7 @@ def _on_a_node(node: Node, options: Options) -> Iterator[Figure]:
 def _on_a_cluster(install: Install, options: Options) -> Iterator[Figure]:
     """One long run from one worker, so that it has all the starts in it. nginx runs before and after."""
     function = install.target_at(install.deploy("hello", HELLO).url, "hello")
+    time.sleep(cold.REFILL_SECONDS)  # the deploy's own pods would slow both
     with nginx.baseline(install.folder) as proxy:
         base = [measure(proxy, 50, options.seconds)]
         usual = [measure(function, 50, CLUSTER_SECONDS)]
