@@ -293,7 +293,8 @@ class Scaler(BaseScaler):
         plan, now = self.assignment.serving, self._now()
         if not (plan and self.has_assignment) or plan.once_only or (plan.deployment and not sizing.follows_cores(plan)):
             return []
-        if not (self.demand.overlapping(now) or self.demand.current(now)):
+        # A reading would only get ahead of the one call that a cold start is for.
+        if not self.demand.overlapping(now) and sum(each.waiting for each in self.demand.current(now)) < 2:
             return []
         serving = (each for each in self._serving() if each.revision == plan.revision)
         return [each.worker for each in policy.oldest(serving, SAMPLE_SIZE)]
