@@ -9,17 +9,6 @@ from tests.support.site import Site
 pytestmark = pytest.mark.skipif(sys.platform != "linux" or CORES < 2, reason="it takes Linux's counters and two cores")
 
 
-@pytest.fixture
-def site(node):
-    with Site(node.api, [node.url]) as site:
-        yield site
-
-
-@pytest.fixture
-def env(site):
-    return site.environment(poolsize=2)
-
-
 class TestEmbedded(ByNeed):
     def test_a_deployment_grows_with_the_cores_that_it_uses(self, site, env):
         name = site.deploy(env, COMPUTES, strategy={"ExecutorType": "newdeploy", "MinScale": 1, "MaxScale": 2})

@@ -9,20 +9,9 @@ from tests.support.site import Site
 
 
 @pytest.fixture
-def site(node):
-    with Site(node.api, [node.url]) as site:
-        yield site
-
-
-@pytest.fixture
 def neighbour(node):
     with Site(node.api, [node.url], namespace="other") as site:
         yield site
-
-
-@pytest.fixture
-def env(site):
-    return site.environment(poolsize=2)
 
 
 class TestEmbedded(Scenarios):

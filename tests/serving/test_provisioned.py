@@ -8,17 +8,6 @@ from tests.support import nodes
 from tests.support.site import Site
 
 
-@pytest.fixture
-def site(node):
-    with Site(node.api, [node.url]) as site:
-        yield site
-
-
-@pytest.fixture
-def env(site):
-    return site.environment(poolsize=2)
-
-
 class TestEmbedded(Provisioned):
     pass
 
