@@ -46,7 +46,7 @@ class Outages:
         cold = site.deploy(steady.env, echo(), idletimeout=1, wait=False)
         point(site, cold, archives.store(site.api, site.namespace, packed("stored")))
         site.loaded(cold)
-        site.until(lambda: not site.workers(cold), "its worker to stop")
+        site.idle_out(cold)
         with Traffic(prod.url, steady.names) as traffic:
             with refusing(prod, urlsplit(prod.aws.endpoint).port):
                 assert site.get(cold).status_code == 503

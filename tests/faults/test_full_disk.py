@@ -54,7 +54,8 @@ def test_writes_are_refused_in_words_calls_go_on_and_nothing_is_lost(node):
     with Site(node.api, [node.url]) as site:
         env = site.environment()
         warm, cold = site.deploy(env, echo(), requestsPerPod=4), site.deploy(env, echo(), idletimeout=1)
-        site.until(lambda: not site.workers(cold) and site.spares(env), "its worker to stop")
+        site.idle_out(cold)
+        site.until(lambda: site.spares(env), "a spare")
         code, storage, acknowledged = os.urandom(500_000), Storage(node.api, "notes"), ["before"]
         archive = storage.upload(Packed("before", io.BytesIO(code)))
         node.api.create(CONFIG_MAP, note("before"))

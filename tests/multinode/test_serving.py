@@ -3,7 +3,7 @@
 import pytest
 
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, PACKAGE
-from tests.serving.scenarios import OwnWorkers, Revisions, go_cold
+from tests.serving.scenarios import OwnWorkers, Revisions
 from tests.support import nodes
 from tests.support.command_server import SOURCE
 from tests.support.site import Site
@@ -35,7 +35,7 @@ class TestThroughABalancer(Revisions, OwnWorkers):
         """Here it is tried at once."""
         env = site.environment()
         name = site.deploy(env, idletimeout=1)
-        go_cold(site, name)
+        site.idle_out(name)
         container = {"name": env, "env": [{"name": "EDITION", "value": "second"}]}
         site.patch(ENVIRONMENT, env, spec={"runtime": {"container": container}})
         site.loaded(name)

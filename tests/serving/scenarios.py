@@ -29,7 +29,7 @@ def zipped(**files):
 class Scaling:
     def test_a_cold_burst_takes_as_many_workers_as_its_calls_fill(self, site, env):
         name = site.deploy(env, requestsPerPod=3, idletimeout=2)
-        go_cold(site, name)
+        site.idle_out(name)
         with site.gate() as gate:
             replies = gate.send(name, 7)
             held = gate.wait_for(7)
@@ -63,8 +63,7 @@ class Scaling:
         with site.gate() as gate:
             (reply,) = gate.send(busy)
             (worker,) = gate.wait_for(1)
-            site.call(clock)
-            go_cold(site, clock)
+            site.idle_out(clock)
             assert gate.holding() == [worker]
             gate.release()
             assert reply.result().json()["worker"] == worker
@@ -144,7 +143,7 @@ class Revisions:
         assert "no such setting" in failure.message
         assert (status.serving_revision, status.condition("Ready").status) == (good, "True")
         assert {answer["version"] for answer in answers} == {"one"}
-        go_cold(site, name)
+        site.idle_out(name)
         assert site.call(name)["version"] == "one"
         site.set_code(name, probe("mended"))
         site.loaded(name)
@@ -177,7 +176,7 @@ class Revisions:
     def test_an_idle_function_meets_its_changed_environment_on_the_next_call(self, site):
         env = site.environment()
         name = site.deploy(env, idletimeout=1)
-        go_cold(site, name)
+        site.idle_out(name)
         container = {"name": env, "env": [{"name": "EDITION", "value": "second"}]}
         site.patch(ENVIRONMENT, env, spec={"runtime": {"container": container}})
         site.reports(name, "Loaded", "Unknown", "Deferred")

@@ -14,16 +14,16 @@ class TestEmbedded(ByNeed):
         name = site.deploy(env, COMPUTES, strategy={"ExecutorType": "newdeploy", "MinScale": 1, "MaxScale": 2})
         with busy_callers(site, name, 4) as workers:
             site.until(lambda: len(workers) >= 2, "a second worker to answer")
-        assert len(site.workers(name)) == 2
+        site.until(lambda: len(site.workers(name)) == 2, "two workers and no more")
 
     def test_only_further_workers_are_forked_even_if_a_call_overtakes_the_trial(self, site):
         name = site.deploy(env := site.environment(poolsize=0), wait=False)
         site.call(name)
-        assert {env in worker for worker in site.workers(name)} == {True}
+        assert {env in worker for worker in site.until(lambda: site.workers(name))} == {True}
         with site.gate() as gate:
             gate.send(name, 8)
             assert len(set(gate.wait_for(8))) == 8
-            assert sum(name in worker for worker in site.workers(name)) >= 6
+            site.until(lambda: sum(name in worker for worker in site.workers(name)) >= 6, "the forks to be listed")
 
 
 @pytest.mark.long

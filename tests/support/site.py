@@ -146,6 +146,11 @@ class Site:
         live = (pod["metadata"] for pod in pods if "deletionTimestamp" not in pod["metadata"])
         return {one["name"] for one in live if "fissile.dev/crashed" not in one.get("labels", {})}
 
+    def idle_out(self, name):
+        """Waits until a warm function is cold. A worker is listed a moment after it loads, so one is awaited first."""
+        self.until(lambda: self.get(name).is_success and self.workers(name), "its worker to be listed")
+        self.until(lambda: not self.workers(name), "its workers to stop")
+
     def spares(self, environment):
         return self.workers(labels={names.ENVIRONMENT_NAME: environment, names.MANAGED: "true"})
 
