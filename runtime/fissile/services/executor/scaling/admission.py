@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 
 from fissile.services.executor.groups import Groups, NoWorker
 from fissile.services.executor.instances import Instances
-from fissile.services.executor.scaling.base import Assignment
 from fissile.services.executor.scaling.scaler import Scaler
 from fissile.services.executor.scaling.starter import Start
 from fissile.workers.base import Group, Unrunnable
@@ -33,7 +32,7 @@ class NodeDemand:
         return Wants(
             serving=assignment.serving.revision if assignment.serving else "",
             called=called or self.waits_at_balancer(function_uid),
-            kept=kept_workers(assignment),
+            kept=assignment.kept_workers,
             unserved=frozenset(plan.revision for plan in awaited if plan.identity not in live),
             elsewhere=function_uid in self.served_elsewhere(),
         )
@@ -46,12 +45,3 @@ class NodeDemand:
                 admission.give_to((pool.namespace, start.worker))
         except Unrunnable as refused:
             raise NoWorker(refused.reason, str(refused)) from None
-
-
-def kept_workers(assignment: Assignment) -> int:
-    """How many workers the policy never retires for being idle."""
-    if not (plan := assignment.serving):
-        return 0
-    function = plan.spec.function
-    asked = function.strategy.min_scale if plan.deployment else function.retain_pods
-    return max(asked, assignment.provisioned, int(plan.shared))

@@ -29,6 +29,15 @@ class Assignment:
         return bool(self.serving and (self.provisioned or self.serving.keeps_workers))
 
     @property
+    def kept_workers(self) -> int:
+        """How many workers are never retired for being idle."""
+        if not (plan := self.serving):
+            return 0
+        function = plan.spec.function
+        asked = function.strategy.min_scale if plan.deployment else function.retain_pods
+        return max(asked, self.provisioned, int(plan.shared))
+
+    @property
     def plans(self) -> list[RevisionPlan]:
         return [plan for plan in (self.serving, self.trial) if plan]
 

@@ -52,7 +52,7 @@ def idle_timeout(snapshot: Snapshot, instance: Instance) -> float | None:
         size = snapshot.deployment_size or snapshot.assignment.provisioned
         return seconds if instance in still_needed(snapshot.serving, serving, size) else 0
     if serving.deployment is None:
-        retained = max(function.retain_pods, snapshot.assignment.provisioned, 1 if serving.shared else 0)
+        retained = snapshot.assignment.kept_workers
         first = oldest(snapshot.ready(serving), max(retained, 1))
         if instance in first:
             return None if retained else seconds
