@@ -14,7 +14,7 @@ class TestEmbedded(ByNeed):
         name = site.deploy(env, COMPUTES, strategy={"ExecutorType": "newdeploy", "MinScale": 1, "MaxScale": 2})
         with busy_callers(site, name, 4) as workers:
             site.until(lambda: len(workers) >= 2, "a second worker to answer")
-        site.until(lambda: len(site.workers(name)) == 2, "two workers and no more")
+        assert len(site.workers(name)) == 2
 
     def test_only_further_workers_are_forked_even_if_a_call_overtakes_the_trial(self, site):
         name = site.deploy(env := site.environment(poolsize=0), wait=False)
