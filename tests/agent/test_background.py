@@ -26,6 +26,32 @@ async def home(request):
 main = Starlette(routes=[Route("/", home)])
 """
 
+THREAD = """
+import os, threading, time
+
+def send_mail():
+    while not os.path.exists(os.environ["GATE"]):
+        time.sleep(0.01)
+
+def main():
+    threading.Thread(target=send_mail).start()
+    return "sent"
+"""
+
+# As on a busy machine: the serving thread stalls when its reply is out, and before it notes that the call is over.
+STALL = """
+import socket, time
+
+def stalling(plain):
+    def send(self, data, *flags):
+        sent = plain(self, data, *flags)
+        time.sleep(0.3 * (b"Fissile-Agent" in bytes(data)))
+        return sent
+    return send
+
+socket.socket.send, socket.socket.sendall = stalling(socket.socket.send), stalling(socket.socket.sendall)
+"""
+
 
 @pytest.fixture
 async def agent(tmp_path, python):
@@ -38,8 +64,8 @@ def gate(tmp_path):
     return tmp_path / "gate"
 
 
-async def begin_work(agent, gate, **changes):
-    await agent.specialize(make_request(APP, style="app", slots=80, variables={"GATE": str(gate)}, **changes))
+async def begin_work(agent, gate, code=APP, style="app", **changes):
+    await agent.specialize(make_request(code, style=style, slots=80, variables={"GATE": str(gate)}, **changes))
     async with Proxy(agent) as proxy:
         assert (await proxy.call()).status == 200
     await eventually(lambda: not agent.calls)
@@ -69,6 +95,20 @@ async def test_a_worker_that_is_replaced_or_stopped_finishes_its_work(agent, gat
     gate.touch()
     await draining
     assert await phase_is(agent, "ended")
+
+
+@pytest.mark.parametrize(("code", "style"), [(APP, "app"), (THREAD, "")], ids=["task", "thread"])
+async def test_work_counts_from_the_moment_that_the_reply_is_out(agent, gate, code, style):
+    await begin_work(agent, gate, STALL + code, style)
+    assert (await agent.retire(REVISION))["loads"][0]["phase"] == "draining"
+    gate.touch()
+    await eventually(lambda: phase_is(agent, "ended"))
+
+
+async def test_a_call_that_leaves_no_work_ends_its_load_at_once(agent, gate, monkeypatch):
+    monkeypatch.setattr("fissile.agent.runtime.server.WATCH_SECONDS", 30)
+    await begin_work(agent, gate, STALL + "main = lambda: 'done'", "")
+    assert (await agent.retire(REVISION))["loads"][0]["phase"] == "ended"
 
 
 @pytest.mark.parametrize("why", ["idle", "replaced"])

@@ -196,6 +196,15 @@ async def test_a_shared_worker_holds_one_revision_of_each_function(agent, proxy)
     assert agent.accepting
 
 
+async def test_another_functions_call_is_not_a_retired_loads_work(agent, proxy, tmp_path):
+    await agent.specialize(make_request(STEERED, shared=True))
+    await agent.specialize(make_request(STEERED, shared=True, revision="busy", uid="uid-2"))
+    busy = [("X-Revision", "busy"), ("X-Fission-Function-Uid", "uid-2")]
+    await begin_held_call(proxy, tmp_path / "held", headers=busy)
+
+    assert [load["phase"] for load in (await agent.retire(REVISION))["loads"]] == ["ended", "serving"]
+
+
 async def test_a_runtime_that_never_listens_fails_the_load(tmp_path):
     with running_agent(tmp_path, socket_dir=tmp_path) as agent, pytest.raises(LoadFailed, match="did not listen"):
         await agent.specialize(make_request(HELLO, load_timeout=0.05))

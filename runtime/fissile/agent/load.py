@@ -101,10 +101,10 @@ class LoadedRevision:
         """A load with background work is not idle, and so goes on taking calls."""
         if not if_idle_for:
             self.drain("it was retired")
-            if self.runtime and self.phase == "draining" and not (self.calls or await self.runtime.background_work()):
+            if self.pool and self.phase == "draining" and not (self.calls or await self.pool.background_work()):
                 self.drain(self.reason, 0)
-        elif self.runtime and self.idle_seconds >= if_idle_for:
-            patience = self.config.call_timeout if await self.runtime.background_work() else 0
+        elif self.pool and self.idle_seconds >= if_idle_for:
+            patience = self.config.call_timeout if await self.pool.background_work() else 0
             if self.idle_seconds >= if_idle_for + patience:
                 self.drain("it was idle", 0)
 
@@ -121,17 +121,17 @@ class LoadedRevision:
     def _end_if_done(self) -> None:
         if self.calls:
             return
-        if not (self.runtime and self._may_have_background()):
+        if not (self.pool and self._may_have_background()):
             if self._finishing is not None:
                 self._finishing.cancel()
             self._enter("ended")
         elif self._finishing is None:
-            self._finishing = asyncio.create_task(self._finish(self.runtime), name="wait for background work")
+            self._finishing = asyncio.create_task(self._finish(self.pool), name="wait for background work")
 
-    async def _finish(self, runtime: Runtime) -> None:
+    async def _finish(self, pool: RuntimePool) -> None:
         self.drain(self.reason, self.config.call_timeout)
         pause = 0.01
-        while self._may_have_background() and await runtime.background_work():
+        while self._may_have_background() and await pool.background_work():
             await asyncio.sleep(pause := min(pause * 1.5, LONGEST_POLL_SECONDS))
         self._enter("ended")
 

@@ -32,8 +32,7 @@ MAX_LINGERING_CALLS = 100
 """With no limit on slots: how many calls' code may be overdue while other calls keep the worker in use."""
 
 _TOKEN_FIELD = AGENT_HEADER + b": %b\r\n"
-# A runtime can outlive its agent, so the count starts anywhere.
-_numbers = itertools.count(int.from_bytes(os.urandom(6)))
+_numbers = itertools.count()
 
 
 class RuntimeConnection(UpstreamConnection):
@@ -50,7 +49,7 @@ class RuntimeConnection(UpstreamConnection):
     def transmit(self, call: Call, own_fields: bytes) -> None:
         # No server is asked to close: some would end a stream by closing, and one that broke off would look whole.
         if self._pool.echoes:
-            self.token = b"%x" % next(_numbers)
+            self.token = b"%b%x" % (self._pool.token_prefix, next(_numbers))
             own_fields += _TOKEN_FIELD % self.token
         UpstreamConnection.transmit(self, call, own_fields)
 
@@ -133,6 +132,7 @@ class RuntimePool(ConnectionPool):
         self.call_log = call_log
         self.echoes = "echo" in runtime.features
         self.lists_calls = self.echoes and "running" in runtime.features
+        self.token_prefix = os.urandom(6).hex().encode()  # Random, as a runtime can outlive its agent.
         self.capacity = self._slots = slots or math.inf  # how many connections may be busy
         self._runtime, self._timeout = runtime, timeout
         self._on_slot_freed, self._mark_for_restart = on_release, mark_for_restart
@@ -183,6 +183,9 @@ class RuntimePool(ConnectionPool):
         if not self._runtime_is_gone and self._check is None:
             set_aside, self._idle = self._idle, []
             self._check = asyncio.create_task(self._is_healthy(set_aside), name="check the runtime")
+
+    async def background_work(self) -> list[str]:
+        return await self._runtime.background_work(self.token_prefix.decode())
 
     def stop_waiting(self) -> None:
         """The runtime has ended, and all code with it."""

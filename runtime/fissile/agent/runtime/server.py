@@ -67,14 +67,22 @@ class Runtime:
         except (NoReply, ValueError, KeyError, TypeError):
             return None
 
-    async def background_work(self) -> list[str]:
-        """The names of what calls have left running. A server that is too busy to say is taken to have some."""
+    async def background_work(self, token_prefix: str = "") -> list[str]:
+        """The names of what calls have left running. A server that is too busy to say is taken to have some.
+
+        A reply arrives before the server counts its call as over, and only then is that call's work listed. So the
+        calls that have `token_prefix` are waited for.
+        """
         if "background" not in self.features:
             return []
         try:
             async with asyncio.timeout(WATCH_SECONDS):
-                _, reply = await fetch(self._control, b"GET", b"/running")
-            return [str(name) for name in json.loads(reply)["background"]]
+                while True:
+                    running = json.loads((await fetch(self._control, b"GET", b"/running"))[1])
+                    is_ending = token_prefix and any(str(one).startswith(token_prefix) for one in running["calls"])
+                    if running["background"] or not is_ending:
+                        return [str(name) for name in running["background"]]
+                    await asyncio.sleep(0.01)
         except TimeoutError:
             return [UNKNOWN_WORK]
         except (NoReply, ValueError, KeyError, TypeError):
