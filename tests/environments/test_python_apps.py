@@ -1,6 +1,8 @@
 """What an app gets from the Python server: its address, its folder, its log, and an orderly stop."""
 
+import contextlib
 import functools
+import http.client
 import json
 import signal
 import sys
@@ -267,6 +269,19 @@ def test_work_that_a_call_started_is_listed_until_it_ends_and_logged_if_it_is_cu
         first, *cuts, shutdown, last = server.log.splitlines()
     assert (first, shutdown, last) == ("own handler", "lifespan over", "at exit")
     assert sorted(cuts) == [f"background work was cut, as the worker is stopping: {n} fissile_request=r7" for n in work]
+
+
+def test_the_codes_own_handler_is_no_part_of_the_call_that_it_interrupts():
+    code = """
+        import signal
+        signal.signal(signal.SIGTERM, lambda *_: print("own handler"))
+        async def main():
+            signal.raise_signal(signal.SIGTERM)
+    """
+    with serving("python", code) as server:
+        with contextlib.suppress(http.client.HTTPException, ConnectionError):
+            server.call(headers={"X-Fission-Request-Id": "r7"})
+        assert (server.process.wait(60), server.log.splitlines()[0]) == (0, "own handler")
 
 
 def test_a_thread_that_the_codes_own_handler_tells_to_stop_ends_its_work():

@@ -126,7 +126,7 @@ def test_a_worker_without_descriptors_retires_and_turns_calls_away_unseen(style)
         assert word(call(headers={"X-Run": "use_up_descriptors", "Fissile-Agent": "a"})) == ["a retire"]
         turned_away = call(headers={"X-Run": "innocent", "Fissile-Agent": "b"})
         assert (turned_away.status, word(turned_away)) == (503, ["b refused"])
-        assert running(function.server) == []
+        wait_for(lambda: running(function.server) == [], "the first call to end")
         assert "word0" not in function.server.log
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from .functions import SHUTDOWN_SECONDS, Functions
-from .isolation import background, forks
+from .isolation import background, forks, request_ids
 
 _begun = threading.Lock()
 
@@ -26,11 +26,13 @@ class _ThenStop:
     functions: Functions
 
     def __call__(self, number: int, frame: Any) -> None:
+        interrupted = request_ids.current.set(None)  # What the handler prints or starts is not that call's.
         try:
             self.own(number, frame)
         finally:
             if not forks.is_child():
                 begin(self.functions, was_told=True)
+            request_ids.current.reset(interrupted)
 
 
 def handle_signals(functions: Functions) -> None:
