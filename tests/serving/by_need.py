@@ -1,11 +1,13 @@
 """Scaling by the cores that workers use, on every target. A subclass supplies the fixtures `site` and `env`."""
 
-import os
+import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
-CORES = os.cpu_count()
+from fissile.agent.usage import own_cores
+
+CORES = math.ceil(own_cores())
 COMPUTES = """
 import time, uuid
 
