@@ -3,6 +3,7 @@ import signal
 from tests.support.node import node, start_node  # noqa: F401
 from tests.support.registry import registry  # noqa: F401
 from tests.support.shell import fissile  # noqa: F401
+from tests.support.site import site  # noqa: F401
 
 # A run in the background inherits an ignored SIGINT, and would pass that on to the programs that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

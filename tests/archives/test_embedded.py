@@ -23,14 +23,7 @@ from fissile.testing.node import PROGRAM
 from tests.archives.fission import FissionCli
 from tests.archives.projects import heavy_project, measured_cli, peak_megabytes
 from tests.archives.scenarios import Scenarios, packed
-from tests.support.site import Site
 from tests.support.waiting import wait_for
-
-
-@pytest.fixture
-def site(node):
-    with Site(node.api, [node.url]) as site:
-        yield site
 
 
 @pytest.fixture

@@ -1,13 +1,5 @@
 import pytest
 
-from tests.support.site import Site
-
-
-@pytest.fixture
-def site(node):
-    with Site(node.api, [node.url]) as site:
-        yield site
-
 
 @pytest.fixture
 def env(site):

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 import httpx
+import pytest
 
 from fissile.model import names
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE, POD, SECRET
@@ -256,3 +257,9 @@ def _is_open(connection):
         return True
     except OSError:
         return False
+
+
+@pytest.fixture
+def site(node):
+    with Site(node.api, [node.url]) as site:
+        yield site

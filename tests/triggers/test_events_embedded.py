@@ -33,12 +33,6 @@ def environment(node):
     return site.environment()
 
 
-@pytest.fixture
-def site(node):
-    with Site(node.api, [node.url]) as site:
-        yield site
-
-
 def metrics(node):
     with node.api.open("GET", "/metrics", None, None, 30) as reply:
         return reply.read().decode()
