@@ -35,8 +35,15 @@ Function("hi", code="./hi.py", route="/hi", opts=pulumi.ResourceOptions(depends_
 
 
 @pytest.fixture
-def shell(empty_cluster, repository, tmp_path):
-    """Nothing tells Pulumi where its state or its Python is. `repository` has left the images' layers built."""
+def images_of_guide(images):
+    """Leaves their layers built, as the shell runs where no package mirror can be reached."""
+    [names] = re.findall(r"images push .*--only (\S+)", (ROOT / "docs/start/kind.md").read_text())
+    images.push(*names.split(","))
+
+
+@pytest.fixture
+def shell(empty_cluster, images_of_guide, tmp_path):
+    """Nothing tells Pulumi where its state or its Python is."""
     ours = ("PULUMI_BACKEND_URL", "PULUMI_CONFIG_PASSPHRASE", "PULUMI_PYTHON_CMD", "FISSILE_IMAGES_LOCK")
     variables = engine.variables(tmp_path) | installing.APART | dict.fromkeys(ours, "")
     variables |= {"HOME": str(tmp_path), "FISSILE_HOME": str(tmp_path / "no-node"), "PULUMI_SKIP_CONFIRMATIONS": "true"}
