@@ -69,6 +69,11 @@ class Function(Callee):
         scale: Mapping[str, int] | str | None = None,
         provisioned_concurrency: int | None = None,
         provisioned_schedule: Sequence[Mapping[str, str | int] | str] | None = None,
+        async_retry_max_attempts: int | None = None,
+        async_max_age: int | str | None = None,
+        async_on_success: str | None = None,
+        async_on_failure: str | None = None,
+        invocation_mode: Literal["async", "sync"] | None = None,
         executor: Literal["poolmgr", "newdeploy"] | None = None,
         concurrency: int | None = None,
         requests_per_pod: int | None = None,
@@ -114,6 +119,11 @@ class Function(Callee):
         :param scale: Any of `min` and `max`, the fewest and the most workers, and `calls`, each one's calls at once.
         :param provisioned_concurrency: For `poolmgr`, workers to start and keep warm with no call.
         :param provisioned_schedule: Windows with another number, each with `start`, `duration`, `target` and a `name`.
+        :param async_retry_max_attempts: How many attempts an async call gets, the first included. The default is 8.
+        :param async_max_age: How long an async call may wait and be retried, such as `"30m"`. The default is 6 hours.
+        :param async_on_success: The name of a function that gets the result of each async call.
+        :param async_on_failure: The name of a function that hears of each async call that is given up.
+        :param invocation_mode: `async` makes its route store every call and respond 202, and `sync` none.
         :param executor: The default is `poolmgr`, or `newdeploy` if `min_scale`, `max_scale` or `target_cpu` is given.
         :param concurrency: For `poolmgr`, the most workers.
         :param requests_per_pod: For `poolmgr`, how many calls a worker takes at once.
@@ -158,6 +168,9 @@ class Function(Callee):
         keys: Json = {"entry": entry, "command": command, "style": style, "env_file": env_file, "secrets": entries}
         keys |= {"timeout": timeout, "memory": memory, "scale": scale, "schedule": schedule, "host": host}
         keys |= {"provisioned_concurrency": provisioned_concurrency, "provisioned_schedule": provisioned_schedule}
+        keys |= {"async_retry_max_attempts": async_retry_max_attempts, "async_max_age": async_max_age}
+        keys |= {"async_on_success": async_on_success, "async_on_failure": async_on_failure}
+        keys |= {"invocation_mode": invocation_mode}
         direct = {"timeout_seconds": timeout_seconds, "resources": (resources or {}).get("limits", {}).get("memory")}
         direct |= {"retain_pods": retain_pods, "concurrency": concurrency, "requests_per_pod": requests_per_pod}
         with self.checking():

@@ -45,6 +45,10 @@ class CallLog:
             elif self._timer is None:
                 self._timer = asyncio.get_running_loop().call_later(NOTICE_SECONDS, self._wait_if_exited)
 
+    def call_cancelled(self, call: Call) -> None:
+        if found := _REQUEST_ID.search(call.fields):
+            self.note(f"request {found[1].decode()} was cancelled", found[1].decode())
+
     def runtime_exited(self, cause: str = "") -> None:
         """The cause may follow in a later call."""
         self._has_exited = True

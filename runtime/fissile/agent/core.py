@@ -17,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from fissile.agent import files, state_file
+from fissile.agent.api import ApiProxy
 from fissile.agent.call_log import CallLog
 from fissile.agent.guard import names_specialize
 from fissile.agent.layout import Layout
@@ -72,6 +73,7 @@ class Agent:
         self._watching: asyncio.Task[object] | None = None
         self._port_lock = contextlib.ExitStack()
         self._gauge = Gauge(layout)
+        self._api = ApiProxy(name, layout, self._loads.values)
 
     @property
     def accepting(self) -> bool:
@@ -132,6 +134,8 @@ class Agent:
             elif runtime is None or runtime.identity != one.runtime_identity:
                 load.drain(RUNTIME_EXITED)
             else:
+                with contextlib.suppress(OSError):  # the function may have taken its place
+                    self._api.open(one.config)
                 self._serve(load, runtime)
         if not is_idle:  # Its slots are taken by calls that this agent knows nothing of.
             self._mark_for_restart("the agent restarted while a call's code was running")
@@ -191,7 +195,7 @@ class Agent:
         self._preloading_began = True
         try:
             async with asyncio.timeout(request["load_timeout"]):
-                paused, preloaded = await begin_paused(request, self.layout, runtime)
+                paused, preloaded = await begin_paused(self._with_api(request), self.layout, runtime)
         except TimeoutError:
             raise failure("Timeout", f"the libraries did not load within {request['load_timeout']:g} s") from None
         except NoReply as error:
@@ -232,6 +236,7 @@ class Agent:
         self._background.cancel()
         self._port_lock.close()
         self._gauge.close()
+        self._api.close()
         self.call_log.runtime_exited(self._exit_reason)
         self._lose_runtime(self._exit_reason)
 
@@ -295,6 +300,7 @@ class Agent:
         self._notify_change()
         code_is_running = False
         try:
+            request = self._with_api(request)
             async with asyncio.timeout_at(deadline) as timeout:
                 if preloaded:
                     code_is_running = load.preloadable = True
@@ -326,6 +332,13 @@ class Agent:
             return None
         load.drain(str(failed))
         return failed
+
+    def _with_api(self, request: SpecializeRequest) -> SpecializeRequest:
+        try:
+            variables = {} if self._exit_reason else self._api.open(LoadConfig.of(request))
+        except OSError as error:
+            raise failure("DiskError", f"could not open the socket of the API: {error.strerror or error}") from None
+        return request | {"variables": request["variables"] | variables} if variables else request
 
     async def _run_command(self, server: Runtime, request: SpecializeRequest, code: Path, deadline: float) -> Runtime:
         # Imported here, as a pod that waits in a pool should not pay for it.

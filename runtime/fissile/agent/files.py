@@ -45,6 +45,11 @@ async def install(request: SpecializeRequest, layout: Layout, can_share: bool) -
     return layout.runtime_code_dir / name, preloadable
 
 
+def write_beside_code(layout: Layout, name: str, content: bytes) -> None:
+    with _opened_folder(layout.code_dir) as folder:
+        _write(folder, name, content, _READABLE)
+
+
 def decode_literal(code: Code) -> bytes:
     """Raises LoadFailed if the checksum differs."""
     content = base64.b64decode(code["literal"])

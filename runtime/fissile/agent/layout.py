@@ -1,9 +1,12 @@
 """An agent's paths and ports: where its runtime listens, and where the function's files are put."""
 
+import ssl
 import threading
 from collections.abc import Awaitable, Callable, Collection, Hashable
 from dataclasses import dataclass
 from pathlib import Path
+
+from fissile.auth.keys import Keyring
 
 Endpoint = tuple[str, int]
 Fetch = Callable[[Path, Path, threading.Event], bool]
@@ -40,5 +43,12 @@ class Layout:
     """On a node: gives the process whose descendants and session are this worker alone, or 0."""
     share_code: Callable[[Hashable, Fetch, Path, Path], Awaitable[bool]] | None = None
     """On a node: runs a Fetch, or copies what it made for another worker with the same key."""
+    api_dir: Path | None = None
+    """Where the agent listens for the function's requests to the API."""
+    state_port: int = 0
+    """And the port on loopback for Fission's state clients, or 0 for any."""
+    keys: Callable[[str], Keyring | None] = lambda _namespace: None
+    """Gives the keys that sign those requests."""
+    router_tls: ssl.SSLContext | None = None
     prepare_command: Callable[[], str] | None = None
     """Gives lines for a command's shell to run first."""

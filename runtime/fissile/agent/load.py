@@ -10,7 +10,7 @@ Invariants:
 import asyncio
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from time import monotonic
 
 from fissile.agent.call_log import CallLog
@@ -34,6 +34,9 @@ class LoadConfig:
     once_only: bool
     call_timeout: float
     preserves_host: bool = False
+    function_name: str = ""
+    router_url: str = field(default="", compare=False)
+    keyspace: str = ""
 
     @classmethod
     def of(cls, request: SpecializeRequest) -> "LoadConfig":
@@ -48,6 +51,9 @@ class LoadConfig:
             once_only=request["once_only"],
             call_timeout=request["call_timeout"],
             preserves_host=bool(request.get("style")),
+            function_name=request["function"]["name"],
+            router_url=request.get("router_url", ""),
+            keyspace=request.get("keyspace", ""),
         )
 
 
@@ -76,6 +82,9 @@ class LoadedRevision:
     @property
     def idle_seconds(self) -> float:
         return monotonic() - self.pool.last_used if self.pool and not self.pool.calls else 0.0
+
+    def open_calls(self) -> dict[str, bytes]:
+        return self.pool.open_calls() if self.pool else {}
 
     def serve(self, runtime: Runtime) -> None:
         if self.phase == "loading":

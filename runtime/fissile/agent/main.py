@@ -17,6 +17,7 @@ from fissile.agent.sidecar import Sidecar
 from fissile.auth.authenticator import RequestAuthenticator, mounted_keys
 from fissile.http.server.listener import Server
 from fissile.protocol.agent import SHUTDOWN_SECONDS
+from fissile.protocol.state import POD_PORT
 
 REQUIRED = ("FISSILE_WORKER", "FISSILE_KEY_DIR", "FISSILE_STATE_DIR")
 
@@ -24,7 +25,12 @@ REQUIRED = ("FISSILE_WORKER", "FISSILE_KEY_DIR", "FISSILE_STATE_DIR")
 def layout_from(variables: Mapping[str, str]) -> Layout:
     root = Path(variables.get("FISSILE_FILES_ROOT", "/"))
     socket_dir, port = variables.get("FISSILE_SOCKET_DIR"), int(variables.get("FISSILE_UPSTREAM_PORT", "8888"))
+    api_dir = socket_dir or variables.get("FISSILE_FDK_DIR")
+    keys = mounted_keys(Path(variables.get("FISSILE_KEY_DIR", "")))
     return Layout(
+        api_dir=Path(api_dir) if api_dir else None,
+        state_port=POD_PORT,
+        keys=lambda _namespace: keys(),
         code_dir=root / "userfunc",
         runtime_code_dir=root / "userfunc",
         secrets_dir=root / "secrets",

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-Purpose = Literal["agent", "archives", "demand", "fn-api", "invoke"]
+Purpose = Literal["agent", "archives", "demand", "fn-api", "invoke", "state"]
 
 _FISSION_SERVICES = {"archives": "storagesvc", "invoke": "router-internal"}  # its CLI and connectors derive these too
 

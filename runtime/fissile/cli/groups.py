@@ -9,6 +9,8 @@ GROUPS = {
         "dev": "Deploy on every save, and follow the logs",
         "logs": "Show or follow a function's log",
         "top": "Watch each function's calls, errors, latency and workers",
+        "invocation/invocations": "Async calls, timer runs and failed calls",
+        "exec": "Run a script whose SDK calls the target",
     },
     "resources": {
         "function/fn": "Create, call, inspect and roll back functions",
@@ -29,7 +31,7 @@ GROUPS = {
     "platform": {
         "start": "Run the whole platform on this machine",
         "target": "Show or choose the node or cluster that commands work on",
-        "backup": "Save a node's resources and archives to a file",
+        "backup": "Save a node's resources, archives and invocations to a file",
         "restore": "Fill a node's home from a backup",
         "check": "Check that the platform is healthy",
         "support": "Gather what a bug report needs",

@@ -14,6 +14,7 @@ from fissile.base.errors import UserError
 from fissile.client.api import Api, read_key
 from fissile.client.services import Service
 from fissile.http.blocking import Response, Transport
+from fissile.kube.errors import Forbidden
 from fissile.model import invoking, names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.model.names import PUBLIC_SERVICE
@@ -59,12 +60,25 @@ def call_function(
     timeout: float = 60,
 ) -> AbstractContextManager[Response]:
     """`suffix` is an escaped subpath and query."""
-    install = find_install(api)
-    target, nonce = invoking.function_path(namespace, name) + suffix, secrets.token_hex(16)
-    signed, key = invoking.signed_target(target, nonce), _invoke_key(api, namespace, install.namespace)
-    signature = signatures.sign(key, method, signed, signatures.body_hash(body), time.time())
-    sent = {**(headers or {}), **signature, invoking.NONCE_HEADER: nonce}
-    return router_client(api, internal=True).open(method, target, body or None, sent, timeout)
+    target = invoking.function_path(namespace, name) + suffix
+    return SignedClient(api, namespace).open(method, target, body, headers, timeout)
+
+
+class SignedClient:
+    """Signs with the namespace's key, or else the install's. It is safe to share between threads."""
+
+    def __init__(self, api: Api, namespace: str) -> None:
+        self._key = _invoke_key(api, namespace, find_install(api).namespace)
+        self._router = router_client(api, internal=True)
+
+    def open(
+        self, method: str, target: str, body: bytes, headers: Mapping[str, str] | None, timeout: float | None
+    ) -> AbstractContextManager[Response]:
+        nonce = secrets.token_hex(16)
+        signed = invoking.signed_target(target, nonce)
+        signature = signatures.sign(self._key, method, signed, signatures.body_hash(body), time.time())
+        sent = {**(headers or {}), **signature, invoking.NONCE_HEADER: nonce}
+        return self._router.open(method, target, body or None, sent, timeout)
 
 
 def router_client(api: Api, *, internal: bool = False) -> Service | Transport:
@@ -80,9 +94,11 @@ def router_client(api: Api, *, internal: bool = False) -> Service | Transport:
 
 def _invoke_key(api: Api, namespace: str, install_namespace: str) -> Keyring:
     for place in ((namespace, invoking.NAMESPACE_KEY_SECRET), (install_namespace, invoking.INSTALL_KEY_SECRET)):
-        if key := read_key(api, *place):
+        if place[0] and (key := read_key(api, *place)):
             return key
-    raise UserError(
+    if not namespace:
+        raise Forbidden("Only an administrator may ask about every namespace.", "Name yours with --namespace.")
+    raise Forbidden(
         f"Cannot read the Secret {invoking.NAMESPACE_KEY_SECRET!r} in namespace {namespace!r}, which signs such calls.",
         "Ask for permission to read it, or call the function through a route.",
     )

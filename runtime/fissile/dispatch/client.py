@@ -24,7 +24,7 @@ _TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _UNSENDABLE = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
 _RESERVED = re.compile(
     r"host|connection|keep-alive|content-length|transfer-encoding|te|trailer|upgrade|expect|proxy-.*"
-    r"|x-fissi(on|le)-auth-.*",
+    r"|x-fissi(on|le)-auth-.*|x-fission-invo(ke-mode|cation-.*)|x-fissile-(trigger|run|callers|cancellable)",
     re.IGNORECASE,
 )
 
@@ -45,6 +45,17 @@ class PreparedRequest(NamedTuple):
 def function_keys(keys: Keys, namespace: str, function: str) -> Keyring:
     """Keys that can call that function and no other."""
     return keys.of("invoke").scoped(invoking.function_scope(namespace, function))
+
+
+def trigger_fields(source: str, *, is_async: bool, run: str = "") -> bytes:
+    """Tells the router whose call it is, as in `timer/NAME`. A `run` is stored once, however often it is sent."""
+    fields = {
+        invoking.TRIGGER_HEADER: source,
+        invoking.RUN_HEADER: run,
+        invoking.MODE_HEADER: "async" * is_async,
+        invoking.DEDUP_HEADER: f"{source}/{run}" if is_async and run else "",
+    }
+    return "".join(f"{name}: {value}\r\n" for name, value in fields.items() if value).encode()
 
 
 def sendable_headers(headers: Iterable[tuple[str, str]]) -> dict[str, str]:

@@ -49,7 +49,7 @@ def classify(reply: Reply | NoReply) -> DeliveryResult:
     # A function's own words stay out of the status, which more people can read.
     detail = reply.body[:_QUOTED_BYTES].decode(errors="replace").strip() if source else ""
     message = f"The call was answered with {reply.status}" + (f": {detail}" if detail else ".")
-    if source in (b"router", b"executor") and reply.status not in (413, 414):  # those two are the event's own fault
+    if source in (b"router", b"executor") and reply.status not in (400, 413, 414):  # those are the event's own fault
         return DeliveryResult("undelivered", message, reply)
     return DeliveryResult("failed" if reply.status >= 500 else "refused", message, reply)
 

@@ -1,5 +1,7 @@
 """Metrics, logs and skip counts for the deliveries of each trigger."""
 
+import asyncio
+import json
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -7,16 +9,18 @@ from typing import NamedTuple
 
 from fissile.auth.keys import Keys
 from fissile.base.metrics import Metric, render
-from fissile.dispatch.client import RouterClient, prepare_request
+from fissile.base.retries import backoff
+from fissile.dispatch.client import PreparedRequest, RouterClient, prepare_request
 from fissile.dispatch.dispatcher import DeliveryResult, Dispatcher, classify
 from fissile.http.client import NotSent
-from fissile.model.invoking import function_scope
+from fissile.model.invoking import API_PREFIX, function_scope
 from fissile.model.resources.delivery import Skipped
 from fissile.model.schema.fields import Key, Resource
 
 log = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 20  # how long a stopping service waits for its open calls
+MAX_UNSENT, REPORT_TRIES = 1000, 60
 TRIGGER_LABELS = ("trigger_namespace", "trigger_name")
 
 
@@ -50,6 +54,7 @@ class RecordingDispatcher(Dispatcher):
         super().__init__(client)
         self._role, self._keys = role, keys.of("invoke")
         self._calls: defaultdict[Key, Counter[str]] = defaultdict(Counter)
+        self._unsent = 0
         self._skips: defaultdict[Key, Counter[str]] = defaultdict(Counter)
 
     async def call(
@@ -60,13 +65,14 @@ class RecordingDispatcher(Dispatcher):
         body: bytes = b"",
         method: str = "POST",
         subpath: str = "",
+        fields: bytes = b"",
     ) -> DeliveryResult:
-        """One attempt. The result has no `reply`, as a trigger may keep it for long."""
+        """One attempt, with `trigger_fields`. The result has no `reply`, as a trigger may keep it for long."""
         namespace, calls = trigger[0], self._calls[trigger]
         keys = self._keys.scoped(function_scope(namespace, function))
         try:
             request = prepare_request(keys, namespace, function, headers.items(), method, subpath)
-            outcome, message, _ = await self.attempt(request, body)
+            outcome, message, _ = await self.attempt(request.with_field(fields), body)
         except NotSent as error:
             outcome, message, _ = classify(error)
         calls[outcome] += 1
@@ -77,6 +83,23 @@ class RecordingDispatcher(Dispatcher):
     def record_skip(self, trigger: Key, skip: Skip) -> None:
         self._skips[trigger][skip.reason.lower()] += skip.number
         self._warn("skipped", trigger, reason=skip.reason, count=skip.number, detail=skip.message)
+
+    async def put_in_history(self, timer: Key, function: str, run: str, skip: Skip) -> None:
+        """A timer's skip. It waits a while for a router, whose outage is a common cause."""
+        if self._unsent >= MAX_UNSENT:
+            return
+        report = {"function": function, "timer": timer[1], "run": run, "reason": skip.reason}
+        body = json.dumps(report | {"message": skip.message[:1000]}).encode()
+        target = f"{API_PREFIX}/v1/skipped?namespace={timer[0]}"
+        request = PreparedRequest(self._keys.scoped(timer[0]), "POST", target, b"", (timer[0], ""))
+        self._unsent += 1
+        try:
+            for failures in range(1, REPORT_TRIES):
+                if (await self.attempt(request, body)).outcome in ("delivered", "refused"):
+                    return
+                await asyncio.sleep(backoff(failures, first=1, longest=60))
+        finally:
+            self._unsent -= 1
 
     def forget_deleted(self, old: Resource | None, new: Resource | None) -> None:
         if old and not new:

@@ -17,6 +17,7 @@ from pathlib import Path
 from fissile.environments import pythons
 
 ROOT = Path(__file__).parent
+SDK = ROOT.parent.with_name("fissile_sdk")  # which every Python worker can import
 PREPARE_SECONDS = 600
 KEPT_SERVERS = 16  # of one language: each upgrade, and each version of Python, adds one
 
@@ -78,9 +79,10 @@ def _python(builtin: Builtin, cache: Path) -> list[str]:
     requirements = requirements if requirements.exists() else builtin.folder / "requirements.txt"
     if builtin.version:
         python = builtin.python()
-        folder = _made_once(cache, "python", (python, requirements.read_bytes()), partial(_venv, python, requirements))
+        inputs: object = python, requirements.read_bytes(), SDK
+        folder = _made_once(cache, "python", inputs, partial(_venv, python, requirements))
     else:
-        links = _own_libraries(requirements)
+        links = _own_libraries(requirements) | {SDK.name: str(SDK)}
         inputs = (os.path.realpath(sys.executable), sys.version, links)
         folder = _made_once(cache, "python", inputs, partial(pythons.link_environment, links=links))
     safe_path = [] if builtin.version == "3.10" else ["-P"]
@@ -103,6 +105,7 @@ def _venv(python: str, requirements: Path, folder: Path) -> None:
         if not any(name in os.environ for name in ("UV_DEFAULT_INDEX", variable.replace("PIP", "UV"))):
             options += [f"{option}={value}" for value in os.environ.get(variable, "").split()]
     _run([*command, "pip", "install", "--python", str(folder), *options], failure, folder)
+    (next(folder.glob("lib/python*/site-packages")) / SDK.name).symlink_to(SDK)
 
 
 def _bash(builtin: Builtin, cache: Path) -> list[str]:

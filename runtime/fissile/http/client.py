@@ -10,7 +10,7 @@ from fissile.http.bodies import Decoder, decoder_for
 from fissile.http.channel import Channel
 from fissile.http.heads import END_OF_HEAD, UNTIL_CLOSE, BadMessage, Response
 from fissile.http.limits import RESPONSE_HEAD_BYTES
-from fissile.http.sockets import CONNECT_SECONDS, Address, connect, enable_keepalive
+from fissile.http.sockets import CONNECT_SECONDS, Address, ClientTls, connect, enable_keepalive
 
 MAX_FETCH_BYTES = 4 * 1024 * 1024
 MAX_REPLY_BYTES = 16 * 1024 * 1024  # of a KeepAliveClient
@@ -67,8 +67,10 @@ async def fetch(
 class KeepAliveClient:
     """Sends requests to one address and reuses its connections. It sets no limit on requests at once."""
 
-    def __init__(self, address: Address, connect_seconds: float) -> None:
-        self._address, self._connect_seconds = address, connect_seconds
+    def __init__(
+        self, address: Address, connect_seconds: float, tls: ClientTls | None = None, max_bytes: int | None = None
+    ) -> None:
+        self._address, self._connect_seconds, self._tls, self._max_bytes = address, connect_seconds, tls, max_bytes
         self._idle: dict[_Connection, None] = {}
 
     async def send(self, request: bytes) -> Reply:
@@ -95,8 +97,8 @@ class KeepAliveClient:
         return None
 
     async def _connect(self) -> "_Connection":
-        connection = _PooledConnection(self._idle)
-        await connection.open(self._address, self._connect_seconds)
+        connection = _PooledConnection(self._idle, self._max_bytes or MAX_REPLY_BYTES)
+        await connection.open(self._address, self._connect_seconds, self._tls)
         enable_keepalive(connection.transport.get_extra_info("socket"))
         return connection
 
@@ -114,9 +116,9 @@ class _Connection(Channel):
         self._is_head = False
         self._quiet_seconds = 0
 
-    async def open(self, address: Address, seconds: float) -> None:
+    async def open(self, address: Address, seconds: float, tls: ClientTls | None = None) -> None:
         try:
-            await connect(self, address, seconds)
+            await connect(self, address, seconds, tls)
         except OSError as error:
             raise NotSent(_describe(error)) from error
         if self.transport.is_closing():
@@ -194,8 +196,8 @@ class _Connection(Channel):
 class _PooledConnection(_Connection):
     """Closes itself when it is idle or silent. One timer for its life costs less than one for each request."""
 
-    def __init__(self, idle: dict[_Connection, None]) -> None:
-        super().__init__(MAX_REPLY_BYTES)
+    def __init__(self, idle: dict[_Connection, None], max_body_bytes: int) -> None:
+        super().__init__(max_body_bytes)
         self._idle = idle
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:

@@ -19,7 +19,7 @@ BUILDER_RECIPE = "Containerfile.builder"
 BUILDER_SUFFIX = "-builder"
 
 PACKAGE = Path(__file__).resolve().parent.parent
-PLATFORM_EXTRAS = ("queues", "s3", "tracing")
+PLATFORM_EXTRAS = ("postgres", "queues", "s3", "tracing")
 # Large packages that only a workstation (builds) or the Python environment uses.
 NOT_IN_PLATFORM = frozenset({"uv", "fastapi", "flask", "httplib2"})
 
@@ -46,6 +46,8 @@ def context(name: str) -> Context:
         raise UserError(f"there is no image named {name!r}; choose from {', '.join([*names(), *variants()])}")
     files = dict(_read_tree(recipe.parent))
     files.pop(BUILDER_RECIPE, None)
+    if name == "python":
+        files |= {f"fissile_sdk/{path}": content for path, content in _read_tree(PACKAGE.with_name("fissile_sdk"))}
     return files | {RECIPE: recipe.read_bytes()}
 
 

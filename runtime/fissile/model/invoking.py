@@ -10,6 +10,23 @@ INSTALL_KEY_SECRET = "fissile-key-invoke-all"  # in the install namespace: FISSI
 MESSAGE_HEADER = "X-Fissile-Message"  # its id, receive count and group, which only a Lambda handler's server sees
 NONCE_HEADER = "X-Fissile-Auth-Nonce"
 
+API_PREFIX = f"{INTERNAL_PREFIX}_api"  # before the paths of the router's API. No namespace can have this name
+AGENT_PATH = f"{INTERNAL_PREFIX}_agent"  # takes an agent's encrypted requests to that API
+LOCATION_SEGMENT = "/_invocations/"
+
+# What a caller asks for.
+MODE_HEADER = "X-Fission-Invoke-Mode"
+DEDUP_HEADER = "X-Fission-Dedup-Key"
+DELAY_HEADER = "X-Fissile-Delay"
+TRIGGER_HEADER = "X-Fissile-Trigger"  # on a signed call: `timer/NAME`, `watch/NAME` or `queue/NAME`
+RUN_HEADER = "X-Fissile-Run"  # and a timer's `run_name`, which its attempts share
+
+# What a function is told.
+ID_HEADER = "X-Fission-Invocation-Id"
+ATTEMPT_HEADER = "X-Fission-Invocation-Attempt"
+DEPTH_HEADER = "X-Fission-Invocation-Depth"
+CALLERS_HEADER = "X-Fissile-Callers"  # the calls that wait for this one, as FUNCTION@MARK with commas between them
+
 
 def function_scope(namespace: str, function: str) -> str:
     """The scope of the key that calls this function alone. A namespace's scope is its name."""
@@ -19,6 +36,11 @@ def function_scope(namespace: str, function: str) -> str:
 def function_path(namespace: str, function: str) -> str:
     """Fission leaves out the namespace `default`. Here that form would let a subpath name another function."""
     return f"{INTERNAL_PREFIX}{namespace}/{function}"
+
+
+def run_name(due: int, by_hand: str = "") -> str:
+    """Tells a timer's runs apart: the tick's Unix second, and random letters for `fissile tt run`."""
+    return f"{due}-{by_hand}" if by_hand else str(due)
 
 
 def signed_target(target: str, nonce: str | None) -> str:

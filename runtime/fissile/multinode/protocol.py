@@ -63,6 +63,7 @@ class Assign(Struct, frozen=True, kw_only=True, tag="assign"):
     keep_running: bool = field(name="hands_off")
     api_url: str
     provisioned: int = 0  # this runner's part
+    router_url: str = ""  # where its workers reach a load balancer
 
 
 class Forget(Struct, frozen=True, kw_only=True, tag="forget"):

@@ -1,4 +1,4 @@
-"""Backs up and restores a node's database, archives and keys as one tar file. Everything here blocks."""
+"""Backs up and restores a node's databases, archives and keys as one tar file. Everything here blocks."""
 
 import hashlib
 import os
@@ -8,7 +8,8 @@ import sqlite3
 import tarfile
 import tempfile
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,12 +18,17 @@ from fissile.model.archives import ArchiveId
 from fissile.model.kinds import LEASE
 from fissile.model.schema.rules import quoted
 from fissile.node.state import lock_home
-from fissile.settings.home import Home
+from fissile.settings.home import INVOCATIONS_FILE, Home
+from fissile.state import sqlite
+from fissile.state.base import StateUnavailable
 from fissile.store import database
 
 DATABASE, ARCHIVES, KEYS = "resources.db", "archives", ("token", "secret")
 MAX_MEMBERS = 1_000_000
-_MEMBER = re.compile(rf"{re.escape(DATABASE)}|{'|'.join(KEYS)}|{ARCHIVES}(/[\w-][\w.-]{{0,199}}){{1,2}}", re.ASCII)
+_MEMBER = re.compile(
+    rf"{'|'.join(map(re.escape, (DATABASE, INVOCATIONS_FILE, *KEYS)))}|{ARCHIVES}(/[\w-][\w.-]{{0,199}}){{1,2}}",
+    re.ASCII,
+)
 
 
 class Contents(NamedTuple):
@@ -33,8 +39,8 @@ class Contents(NamedTuple):
 def backup(home: Home, file: Path) -> Contents:
     """The node may be running. The file appears whole or not at all, and only its owner can read it.
 
-    The database is copied first, as of one moment. The archives that it names cannot change, and one that falls
-    out of use is pruned only long afterwards.
+    The databases are copied first, each as of one moment. The archives that they name cannot change, and one that
+    falls out of use is pruned only long afterwards. A payload goes at once, but only as its call ends.
     """
     if not home.database.is_file():
         raise UserError(f"{home.root} holds no database.", "Run this on the api node, with its FISSILE_HOME.")
@@ -43,21 +49,24 @@ def backup(home: Home, file: Path) -> Contents:
     try:
         with tempfile.TemporaryDirectory(prefix=".fissile-backup-", dir=file.parent) as folder:
             copy, draft = Path(folder, DATABASE), Path(folder, "draft")
-            objects, archives = _snapshot(home.database, copy), 0
+            with _snapshot(source := home.database, copy) as snapshot:
+                objects, archives = _count_objects(snapshot), 0
+            if (source := home.invocations).is_file():
+                with _snapshot(source, Path(folder, INVOCATIONS_FILE)):
+                    pass
             kept = _files_to_keep(home)
             with open(draft, "wb", opener=_private_opener) as output:
                 with tarfile.open(fileobj=output, mode="w") as tar:
                     for name in kept:
                         archives += _add(tar, home.root / name, name)
+                    _add(tar, Path(folder, INVOCATIONS_FILE), INVOCATIONS_FILE)
                     # Last, so that a file that was cut short lacks it.
                     _add(tar, copy, DATABASE)
                 output.flush()
                 os.fsync(output.fileno())
             draft.replace(file)
     except sqlite3.Error as error:
-        raise UserError(
-            f"Cannot copy {home.database}: {error}.", f"Check it, and the free space beside {file}."
-        ) from None
+        raise UserError(f"Cannot copy {source}: {error}.", f"Check it, and the free space beside {file}.") from None
     except OSError as error:
         raise UserError(f"Cannot write {file}: {error.strerror}.", "Choose a folder of yours with room.") from None
     return Contents(objects, archives)
@@ -72,6 +81,7 @@ def restore(home: Home, file: Path, *, replace: bool) -> tuple[Contents, Path | 
         with errors, tempfile.TemporaryDirectory(prefix=".restoring-", dir=home.root) as folder:
             archives = _unpack(file, Path(folder))
             objects = _prepare_database(Path(folder, DATABASE), file)
+            _check_invocations(Path(folder, INVOCATIONS_FILE), file)
             aside = _move_aside(home)
             # The database comes last: until it is there, the restore can simply be run again.
             for path in sorted(Path(folder).iterdir(), key=lambda path: path.name == DATABASE):
@@ -79,17 +89,32 @@ def restore(home: Home, file: Path, *, replace: bool) -> tuple[Contents, Path | 
     return Contents(objects, archives), aside
 
 
-def _snapshot(source: Path, copy: Path) -> int:
+@contextmanager
+def _snapshot(source: Path, copy: Path) -> Iterator[sqlite3.Connection]:
     reading = f"{source.resolve().as_uri()}?mode=ro"
     with closing(sqlite3.connect(reading, uri=True)) as live, closing(sqlite3.connect(copy)) as target:
         live.backup(target)
         target.execute("PRAGMA journal_mode = DELETE")
-        return _checked(target)
+        _check(target)
+        yield target
 
 
-def _checked(connection: sqlite3.Connection) -> int:
+def _check(connection: sqlite3.Connection) -> None:
     if (verdict := connection.execute("PRAGMA integrity_check(1)").fetchone()[0]) != "ok":
         raise sqlite3.DatabaseError(verdict)
+
+
+def _check_invocations(path: Path, file: Path) -> None:
+    """A node that has never run has none."""
+    try:
+        if path.exists():
+            with closing(sqlite.connect(path)) as connection:
+                _check(connection)
+    except (sqlite3.Error, StateUnavailable) as error:
+        raise _not_a_backup(file, f"its {INVOCATIONS_FILE} cannot be used ({error})") from None
+
+
+def _count_objects(connection: sqlite3.Connection) -> int:
     return int(connection.execute("SELECT count(*) FROM objects WHERE kind != ?", (LEASE.name,)).fetchone()[0])
 
 
@@ -150,7 +175,8 @@ def _prepare_database(path: Path, file: Path) -> int:
         raise _not_a_backup(file, "it has no database")
     try:
         with closing(database.connect(path, shown_as="in it")) as connection:
-            objects = _checked(connection)
+            _check(connection)
+            objects = _count_objects(connection)
             connection.execute("DELETE FROM objects WHERE kind = ?", (LEASE.name,))
             connection.execute("UPDATE clock SET version = max(version + 1, ?)", (time.time_ns() // 1000,))
     except sqlite3.Error as error:
@@ -161,7 +187,8 @@ def _prepare_database(path: Path, file: Path) -> int:
 
 
 def _move_aside(home: Home) -> Path | None:
-    names = (DATABASE, f"{DATABASE}-wal", f"{DATABASE}-shm", f"{DATABASE}-journal", ARCHIVES, *KEYS)
+    databases = (name + end for name in (DATABASE, INVOCATIONS_FILE) for end in ("", "-wal", "-shm", "-journal"))
+    names = (*databases, ARCHIVES, *KEYS)
     if not (present := [path for name in names if (path := home.root / name).exists()]):
         return None
     aside = Path(tempfile.mkdtemp(prefix=time.strftime("replaced-%Y%m%d-"), dir=home.root))

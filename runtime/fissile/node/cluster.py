@@ -28,6 +28,7 @@ from fissile.model import archives, names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.node.health import add_health_routes
 from fissile.node.process import load_settings, role_jobs, run_until_signal
+from fissile.protocol.peer import PeerAddress
 from fissile.services.context import Context
 from fissile.services.platform import Platform
 from fissile.settings import CommonSettings
@@ -51,7 +52,7 @@ class ClusterPlatform(Platform):
     has_management_api = is_fn_load_balancer = False
     router_selector: Mapping[str, str] | None = {names.role_label("router"): "true"}
     internal_port: int | None = INTERNAL_PORT
-    worker_links = None
+    worker_links = own_state = None
     # A cluster's objects come back from backups and reverted commits, which hold no archive.
     archive_grace_seconds: float = 30 * 86400
 
@@ -60,6 +61,9 @@ class ClusterPlatform(Platform):
         self.reserved_namespace = namespace
         self.router_url = f"http://router-internal.{namespace}:{INTERNAL_PORT}"
         self.archive_place = archive_place
+
+    def peer_address(self, role: str) -> PeerAddress:
+        return PeerAddress(f"http://{role}.{self._namespace}")
 
     def public_port(self, configured: int) -> tuple[int, str]:
         return configured, "port"

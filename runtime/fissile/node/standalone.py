@@ -23,6 +23,7 @@ from fissile.model.kinds import SECRET, Kind
 from fissile.model.schema.fields import Json
 from fissile.node.options import Options, Port
 from fissile.node.process import LoadedSettings, load_settings
+from fissile.protocol.peer import PeerAddress
 from fissile.services.context import Context
 from fissile.services.platform import Platform
 from fissile.settings import CommonSettings
@@ -32,6 +33,7 @@ from fissile.settings.registry import roles_on
 from fissile.settings.router import RouterSettings
 from fissile.settings.storage import ArchivePlace
 from fissile.settings.workers import WorkerSettings
+from fissile.state.base import State
 from fissile.store.base import Store
 from fissile.workers.base import Builders, WorkerDirectory, Workers
 
@@ -69,8 +71,11 @@ class StandalonePlatform(Platform):
         archive_place: ArchivePlace,
         address: tuple[str, int],
         workers: NodeWorkers,
+        state: "State | PeerAddress",
     ) -> None:
-        """`address` is where this machine reaches the router."""
+        """`address` is where this machine reaches the router. `state` is the database, or the api node that has it."""
+        self._api = state if isinstance(state, PeerAddress) else None
+        self.own_state = None if isinstance(state, PeerAddress) else state
         self._home, self._namespace, self._store, self._keys = home, namespace, store, keys
         self._port, self._directory, self._local = address[1], workers.directory, workers.local
         self.router_url = f"http://{host_port(*address)}"
@@ -78,6 +83,9 @@ class StandalonePlatform(Platform):
         self.archive_place = structs.replace(archive_place, folder=archive_place.folder or str(home.archives))
         self.has_management_api = workers.local is not None
         self.elects_leaders = self.is_fn_load_balancer = workers.local is None
+
+    def peer_address(self, role: str) -> PeerAddress:
+        return self._api or PeerAddress(self.archives_url())
 
     def public_port(self, configured: int) -> tuple[int, str]:
         return self._port, "--port"
@@ -114,13 +122,22 @@ class StandalonePlatform(Platform):
 
 
 def node_context(
-    home: Home, options: Options, common: CommonSettings, store: Store, keys: Keyring, port: int, workers: NodeWorkers
+    home: Home,
+    options: Options,
+    common: CommonSettings,
+    store: Store,
+    keys: Keyring,
+    port: int,
+    workers: NodeWorkers,
+    state: "State | PeerAddress",
 ) -> Context:
     """The context of the roles that the node's type runs. `port` is the router's."""
     roles, address = {role.name for role in roles_on(options.type)}, _LOOPBACK_FOR.get(options.host, options.host)
     return Context(
         settings=common,
-        platform=StandalonePlatform(home, common.namespace, store, keys, ArchivePlace.load(), (address, port), workers),
+        platform=StandalonePlatform(
+            home, common.namespace, store, keys, ArchivePlace.load(), (address, port), workers, state
+        ),
         store=store,
         keys=keys,
         roles=frozenset(roles if workers.local else {*roles, EXECUTOR.name}),  # a load balancer has its own executor

@@ -46,6 +46,8 @@ class SpecializeRequest(TypedDict):
     style: NotRequired[str]  # as in a Function's spec; `app` where there is a command
     command: NotRequired[str]
     memory_limit: NotRequired[int]  # in bytes
+    router_url: NotRequired[str]  # where the agent reaches the router's API
+    keyspace: NotRequired[str]  # of a function whose spec has `state`, as Fission's clients need
     preloaded: NotRequired[Preloaded]  # for a worker that was preloaded with this request, and only for one
 
 

@@ -19,6 +19,8 @@ from fissile.settings.workers import WorkerSettings
 if TYPE_CHECKING:
     from fissile.http.proxy.calls import WorkerLink
     from fissile.protocol.capacity import Capacity
+    from fissile.protocol.peer import PeerAddress
+    from fissile.state.base import State
     from fissile.workers.base import Builders, WorkerDirectory, Workers
 
 
@@ -49,6 +51,12 @@ class Platform(Protocol):
     # Archives.
     archive_place: ArchivePlace
     archive_grace_seconds: float  # how long an unused archive is kept, unless the settings say otherwise
+
+    # Invocations.
+    own_state: "State | None"  # the SQLite database, if this process holds it
+
+    def peer_address(self, role: str) -> "PeerAddress":
+        """Where a router reaches the statestore or the storage service."""
 
     def public_port(self, configured: int) -> tuple[int, str]:
         """The router's public port, and the name of the option that sets it."""

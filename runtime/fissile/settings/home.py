@@ -6,6 +6,8 @@ from pathlib import Path
 
 from fissile.base.errors import UserError
 
+INVOCATIONS_FILE = "invocations.db"
+
 
 class Home:
     def __init__(self, root: Path) -> None:
@@ -16,6 +18,7 @@ class Home:
         self.address = root / "address"  # JSON with the URLs `api` and `router`, true only while a node holds `lock`
         self.target = root / "target"  # what `fissile target` chose, as one word
         self.database = root / "resources.db"
+        self.invocations = root / INVOCATIONS_FILE
         self.logs = root / "logs"
         self.archives = root / "archives"
 

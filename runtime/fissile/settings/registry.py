@@ -16,6 +16,7 @@ _DECLARATIONS = (
     "fissile.settings.logs:LOG_READER",
     "fissile.settings.triggers:QUEUE_TRIGGERS",
     "fissile.settings.router:ROUTER",
+    "fissile.settings.invocations:STATESTORE",
     "fissile.settings.storage:STORAGE",
     "fissile.settings.triggers:TIMER",
     "fissile.settings.webhook:WEBHOOK",

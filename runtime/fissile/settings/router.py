@@ -11,6 +11,7 @@ from fissile.base.errors import UserError
 from fissile.model import kinds
 from fissile.model.schema.fields import DNS_LABEL, DNS_SUBDOMAIN
 from fissile.settings import Settings
+from fissile.settings.invocations import InvocationSettings
 from fissile.settings.role import READ, WRITE, Role, allow
 
 PUBLIC_PORT = 8888
@@ -128,8 +129,8 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
 ROUTER = Role(
     name="router",
     entry_point="fissile.services.router.service:run",
-    settings=[RouterSettings],
-    keys=["agent", "demand", "invoke"],
+    settings=[RouterSettings, InvocationSettings],
+    keys=["agent", "demand", "invoke", "state"],
     served_rules=[
         *allow(READ, kinds.FUNCTION, kinds.HTTP_TRIGGER, kinds.POD),
         *allow("patch", kinds.HTTP_TRIGGER, sub="status"),

@@ -42,7 +42,7 @@ STORAGE = Role(
     entry_point="fissile.services.archives.service:run",
     routes="fissile.services.archives.service:mount",
     settings=[StorageSettings],
-    keys=["archives"],
+    keys=["archives", "state"],
     port=Port(STORAGE_PORT, open_to="anyone", for_deployers=True),
     served_rules=allow("list", kinds.PACKAGE, kinds.REVISION),
     install_rules=allow("get", kinds.CONFIG_MAP, names=[IDENTITY_CONFIG_MAP]),

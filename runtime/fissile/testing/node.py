@@ -29,7 +29,10 @@ NAMESPACE = "default"
 TIMEOUT_SECONDS = 90
 PROGRAM = (sys.executable, "-P", "-m", "fissile.cli")
 # A shell's own would point commands elsewhere, or start a node of another type or address.
-_NOT_INHERITED = ("FISSILE_URL", "FISSILE_TOKEN", "FISSILE_HOST", "FISSION_DEFAULT_NAMESPACE", "FISSION_ROUTER_", "FN_")
+_NOT_INHERITED = (
+    *("FISSILE_URL", "FISSILE_TOKEN", "FISSILE_HOST", "FISSILE_API_SOCKET"),
+    *("FISSION_DEFAULT_NAMESPACE", "FISSION_ROUTER_", "FN_"),
+)
 
 
 @dataclass(frozen=True)

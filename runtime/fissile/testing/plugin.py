@@ -11,8 +11,15 @@ if TYPE_CHECKING:
 
 @pytest.fixture(scope="session")
 def fissile_node(tmp_path_factory: pytest.TempPathFactory) -> "Iterator[Node]":
-    """A throwaway Fissile node: `deploy(path)` code to it, and `call(path)` that code."""
-    from fissile.testing.node import Node
+    """A throwaway Fissile node: `deploy(path)` code to it, and `call(path)` that code. `fissile_sdk` reaches it too."""
+    from fissile.client import sdk_socket
+    from fissile.testing.node import NAMESPACE, Node
 
-    with Node(tmp_path_factory.mktemp("fissile")) as node:
+    with (
+        Node(tmp_path_factory.mktemp("fissile")) as node,
+        sdk_socket.serving(node.api, NAMESPACE) as variables,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name, value in variables.items():
+            patch.setenv(name, value)
         yield node

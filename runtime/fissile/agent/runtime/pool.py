@@ -2,7 +2,7 @@
 
 Invariants:
 - A slot is free only when its call's code is. Code that outlives its connection keeps the slot.
-- Such code has the function's timeout to end. After that the runtime is marked for restart.
+- Such code has the function's timeout to end. After that the runtime is marked for restart, as it is by a cancel.
 - A reply is relayed only if it is the first on its connection, or carries its call's token. So a connection is used
   again only after a reply that did, and any other server gets a connection for each call.
 """
@@ -18,7 +18,7 @@ from time import monotonic
 from fissile.agent.call_log import CallLog
 from fissile.agent.runtime.server import Runtime
 from fissile.http.heads import AGENT_HEADER, CHUNKED, BadMessage, Response
-from fissile.http.proxy.calls import Call, Outcome
+from fissile.http.proxy.calls import Call, Outcome, is_cancellable
 from fissile.http.proxy.connection import UpstreamConnection
 from fissile.http.proxy.pool import ConnectionPool
 
@@ -44,7 +44,7 @@ class RuntimeConnection(UpstreamConnection):
         self.token = b""
         self.closed = asyncio.Event()
         self._is_new = True
-        self._code_continues = self._peer_closed = False
+        self._code_continues = self._peer_closed = self._is_cancelled = False
 
     def transmit(self, call: Call, own_fields: bytes) -> None:
         # No server is asked to close: some would end a stream by closing, and one that broke off would look whole.
@@ -57,6 +57,13 @@ class RuntimeConnection(UpstreamConnection):
         if self.call is not None and outcome != "abandoned":
             self._pool.call_log.call_failed(self.call, outcome, self.timeout)
         super().fail(outcome)
+
+    def on_client_gone(self) -> None:
+        if self.call is not None and is_cancellable(self.call.fields):
+            self._is_cancelled = True
+            self._pool.call_log.call_cancelled(self.call)
+            self._pool.mark_for_restart("a call was cancelled")
+        UpstreamConnection.on_client_gone(self)
 
     def eof_received(self) -> bool:
         self._peer_closed = True
@@ -108,7 +115,7 @@ class RuntimeConnection(UpstreamConnection):
         pool = self._pool
         if outcome == "died" and self._peer_closed:
             pool.check_runtime()
-        elif outcome != "timeout" and (pool.lists_calls or not self._peer_closed):
+        elif outcome != "timeout" and not self._is_cancelled and (pool.lists_calls or not self._peer_closed):
             pool.hold_slot(self)
             if not pool.lists_calls:
                 # Only a write or a close will show that the code has moved on. Either ends the connection.
@@ -146,6 +153,14 @@ class RuntimePool(ConnectionPool):
     @property
     def calls(self) -> int:
         return len(self.busy) + len(self._lingering)
+
+    def open_calls(self) -> dict[str, bytes]:
+        """The header lines of each, by its token or some other name."""
+        return {
+            one.token.decode() or f"{id(one):x}": one.call.fields
+            for one in self.busy
+            if isinstance(one, RuntimeConnection) and one.call is not None
+        }
 
     def release(self, connection: UpstreamConnection, outcome: Outcome | None, reusable: bool) -> None:
         if reusable and not self.echoes:  # It was never used. Left idle, it would block a server with one thread.

@@ -1,21 +1,32 @@
 """Copies flags into an object's fields. A create applies the defaults, and an update only the flags given."""
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
+from typing import Any
 
 from fissile.base.errors import UserError
 from fissile.base.units import parse_quantity
+from fissile.cli.framework import flags
 from fissile.cli.framework.command import Invocation
 from fissile.client import manifests
 from fissile.model import names
-from fissile.model.resources.delivery import RETRIES_ANNOTATION
+from fissile.model.resources.delivery import MODE_ANNOTATION, RETRIES_ANNOTATION
 from fissile.model.resources.provisioned import Window
 from fissile.model.schema.fields import Json
 
 # Fissile keeps its own state in these, and Fn's objects in others. They are not the user's to replace.
 _RECORDS = {names.PINNED_REVISION, manifests.ORIGIN, manifests.GUESSED, manifests.APPLIED_WEIGHTS}
 _RECORDS |= {manifests.APPLIED, manifests.OVERLAY}
+_STATE_FIELDS = {
+    "state-keyspace": ("keyspace",),
+    "state-max-keys": ("maxKeys",),
+    "state-max-value-bytes": ("maxValueBytes",),
+    "state-ttl": ("defaultTTL",),
+    "state-sticky-source": ("sticky", "source"),
+    "state-sticky-name": ("sticky", "name"),
+}
 
 
 def part(parent: Json, *path: str) -> Json:
@@ -111,11 +122,49 @@ def set_provisioned(call: Invocation, spec: Json) -> None:
         fields.write_function(spec, "", fields.of_config(given))
 
 
+def async_settings(call: Invocation) -> dict[str, Any]:
+    """Those that were given, by their keys in a project file."""
+    given = {flag.name.replace("-", "_"): call[flag.name] for flag in flags.ASYNC if flag.name in call}
+    return given | ({"async_max_age": math.ceil(given["async_max_age"])} if "async_max_age" in given else {})
+
+
+def set_async(call: Invocation, spec: Json) -> None:
+    if given := async_settings(call):
+        from fissile.client.deploy import config, fields
+
+        fields.write_function(spec, "", fields.of_config(config.Config(**given)))
+
+
+def set_state(call: Invocation, spec: Json) -> None:
+    """Any of its flags implies --state."""
+    if "state" in call and not call["state"]:
+        spec.pop("state", None)
+    elif given := [flag for flag in ("state", *_STATE_FIELDS) if flag in call]:
+        state = part(spec, "state")
+        for flag in _STATE_FIELDS.keys() & given:
+            *above, field = _STATE_FIELDS[flag]
+            value = call[flag] and (
+                f"{call[flag]:f}".rstrip("0").rstrip(".") + "s" if flag == "state-ttl" else call[flag]
+            )
+            put(part(state, *above), field, value)
+        put(state, "sticky", state.get("sticky"))
+        if len(state.get("sticky", ())) == 1:
+            raise UserError("Give both --state-sticky-source and --state-sticky-name, or neither.")
+
+
 def set_retries(call: Invocation, raw: Json) -> None:
     if "maxretries" in call:
-        annotations, retries = part(raw["metadata"], "annotations"), call["maxretries"]
-        put(annotations, RETRIES_ANNOTATION, retries and str(retries))
-        put(raw["metadata"], "annotations", annotations)
+        _annotate(raw, RETRIES_ANNOTATION, call["maxretries"] and str(call["maxretries"]))
+
+
+def set_mode(call: Invocation, raw: Json) -> None:
+    if "invocation-mode" in call:
+        _annotate(raw, MODE_ANNOTATION, call["invocation-mode"])
+
+
+def _annotate(raw: Json, name: str, value: object) -> None:
+    put(annotations := part(raw["metadata"], "annotations"), name, value)
+    put(raw["metadata"], "annotations", annotations)
 
 
 def _amount(quantity: object) -> Decimal | None:

@@ -13,8 +13,6 @@ from fissile.model import names
 from fissile.model.kinds import FUNCTION
 from fissile.protocol.logs import MAX_ENTRIES, REQUEST_ID, LogEntry, LogQuery
 
-_YEARS = range(1970, 2200)  # whose nanoseconds fit in 64 bits
-
 
 def _request_id(text: str) -> str:
     if not re.match(REQUEST_ID, text):
@@ -22,29 +20,13 @@ def _request_id(text: str) -> str:
     return text
 
 
-def _instant(text: str) -> int:
-    """Nanoseconds since 1970, from an age or a time. With no offset that is local, and with no date today's."""
-    try:
-        return time.time_ns() - int(values.duration(text) * 1e9)
-    except ValueError:
-        pass
-    text = f"0{text}" if re.match(r"\d:", text) else text
-    try:
-        moment = datetime.fromisoformat(f"{datetime.now().date()} {text}" if re.match(r"\d\d:", text) else text)
-    except ValueError:
-        moment = datetime.min
-    if moment.year not in _YEARS:
-        raise ValueError("a duration such as 10m, or a time such as 14:30 or 2030-01-31T14:30:00Z")
-    return max(round(moment.timestamp() * 1e6) * 1000, 0)
-
-
 def flags(count: int) -> tuple[Flag, ...]:
     lines = values.whole(0, MAX_ENTRIES)
     return (
         Flag("follow/-f", "Go on printing, from every worker, until Ctrl-C", values.switch),
         Flag("recordcount/tail", "How many lines or tracebacks; a filter lifts this", lines, default=str(count)),
-        Flag("since", "Only what is newer than this, such as 10m, 14:30 or 2030-01-31T14:30:00Z", _instant),
-        Flag("until", "Only what is older than this", _instant),
+        Flag("since", "Only what is newer than this, such as 10m, 14:30 or 2030-01-31T14:30:00Z", values.instant),
+        Flag("until", "Only what is older than this", values.instant),
         Flag("request-id", "Only what the call with this X-Fission-Request-Id printed", _request_id),
         Flag("reverse/-r", "The last line first", values.switch),
         Flag("detail/-d", "Start each line with its worker's name", values.switch),

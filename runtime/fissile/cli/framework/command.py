@@ -85,7 +85,7 @@ class Command:
 class Commands:
     """One group's commands, each of which also takes the `common` flags.
 
-    A group that is itself a command, as `fissile start` is, has one named ``""``.
+    A group that is itself a command, as `fissile start` is, has one named ``""``. A name may be two words.
     """
 
     def __init__(self, *common: Flag) -> None:
@@ -101,6 +101,13 @@ class Commands:
             return run
 
         return register
+
+    def under(self, word: str) -> "Commands":
+        """Those of two words that start with that one, by their second."""
+        inner = Commands()
+        named = ((name.partition(" "), command) for name, command in self.by_name.items())
+        inner.by_name = {rest: command for (first, _, rest), command in named if first == word and rest}
+        return inner
 
 
 class Invocation:

@@ -58,16 +58,17 @@ def _run(words: list[str]) -> int:
         return 0
     commands, path = load(group), f"fissile {group}"
     command = commands.by_name.get("")
-    if command is None:
+    while command is None:
         verb, words = first_word(words, path)
         if verb is None:
             from fissile.cli.framework.usage import group_help
 
             print(group_help(path, commands))
             return 0
-        if verb not in commands.by_name:
+        command, inner = commands.by_name.get(verb), commands.under(verb)
+        if not (command or inner.by_name):
             raise unknown("command", verb, commands.by_name, path)
-        command, path = commands.by_name[verb], f"{path} {verb}"
+        commands, path = inner, f"{path} {verb}"
     given = parse(command, words, path)
     if given.get("help"):
         from fissile.cli.framework.usage import command_help

@@ -49,6 +49,17 @@ WAIT = (Flag("wait", "Wait until it is live, and fail if it cannot be", values.s
 FUNCTION = Flag("function", "The function to call", values.label, required=True)
 RETRIES = Flag("maxretries", "Further calls after the function has failed", values.whole(0, MAX_RETRIES), default="0")
 
+MODE = Flag(
+    "invocation-mode",
+    "async stores each call, and retries it by the function's policy. Empty resets it",
+    values.choice("async", "sync", ""),
+)
+ASYNC = (
+    Flag("async-retry-max-attempts", "Attempts of an async call, the first included. 0 is 8", values.whole(0, 100)),
+    Flag("async-max-age", "How long an async call may wait and be retried, such as 30m. 0 is 6h", values.duration),
+    Flag("async-on-success", "A function to call with each async call's result. Empty clears it", values.namespace),
+    Flag("async-on-failure", "A function to call when an async call is given up. Empty clears it", values.namespace),
+)
 PREFIX = Flag("prefix", "A route for every path under this one")
 ROUTE = (
     Flag("url", "The path of a route, such as /items/{id}"),

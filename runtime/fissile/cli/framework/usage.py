@@ -10,8 +10,12 @@ COLUMN = 34
 
 
 def group_help(path: str, commands: Commands) -> str:
-    distinct = dict.fromkeys(commands.by_name.values())
-    rows = [_row(", ".join(command.names), command.summary.splitlines()[0]) for command in distinct]
+    rows = [
+        _row(
+            ", ".join(name for name, one in commands.by_name.items() if one is command), command.summary.split("\n")[0]
+        )
+        for command in dict.fromkeys(commands.by_name.values())
+    ]
     return f"Usage: {path} COMMAND [FLAGS]\n\n" + "\n".join(rows) + f"\n\n`{path} COMMAND --help` shows its flags."
 
 

@@ -1,12 +1,15 @@
 """Parsers of flag values. Each raises ValueError with the words that finish "--flag takes ..."."""
 
 import re
+import time
 from collections.abc import Callable
+from datetime import datetime
 
 from fissile.base.errors import UserError
 from fissile.base.units import parse_duration
 
 MAX_SECONDS = 10 * 365 * 86400
+_YEARS = range(1970, 2200)  # whose nanoseconds fit in 64 bits
 
 
 def switch(text: str) -> bool:
@@ -34,7 +37,7 @@ class choice:  # named like the other parsers
         for value in self.allowed:
             if value.lower() == text.lower():
                 return value
-        raise ValueError(f"one of {', '.join(self.allowed)}")
+        raise ValueError(f"one of {', '.join(filter(None, self.allowed))}")
 
 
 def duration(text: str) -> float:
@@ -46,6 +49,22 @@ def duration(text: str) -> float:
     if not 0 <= seconds <= MAX_SECONDS:
         raise ValueError("a duration such as 90s or 2m30s, of ten years at most")
     return seconds
+
+
+def instant(text: str) -> int:
+    """Nanoseconds since 1970, from an age or a time. With no offset that is local, and with no date today's."""
+    try:
+        return time.time_ns() - int(duration(text) * 1e9)
+    except ValueError:
+        pass
+    text = f"0{text}" if re.match(r"\d:", text) else text
+    try:
+        moment = datetime.fromisoformat(f"{datetime.now().date()} {text}" if re.match(r"\d\d:", text) else text)
+    except ValueError:
+        moment = datetime.min
+    if moment.year not in _YEARS:
+        raise ValueError("a duration such as 10m, or a time such as 14:30 or 2030-01-31T14:30:00Z")
+    return max(round(moment.timestamp() * 1e6) * 1000, 0)
 
 
 def pair(text: str) -> tuple[str, str]:

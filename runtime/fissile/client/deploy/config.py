@@ -10,13 +10,14 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from decimal import Decimal
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from fissile.base.errors import UserError
 from fissile.base.units import parse_duration
 from fissile.client import manifests
 from fissile.client.deploy.projects import STYLES, Choices, Project
 from fissile.model.resources.httptrigger import ROUTE_METHODS
+from fissile.model.resources.invocation import MAX_AGE_SECONDS, MAX_ATTEMPTS
 from fissile.model.resources.provisioned import MAX_WINDOWS, Window, check_start, window_seconds
 from fissile.model.schema.objectmeta import is_dns_label, is_dns_subdomain
 
@@ -24,6 +25,7 @@ MAX_NUMBER = 2**31 - 1
 MEBIBYTES = range(16, 1024**2 + 1)
 VARIABLE_NAME = re.compile(r"(?!\.\.|\.\Z)[-._a-zA-Z][-._a-zA-Z0-9]{0,252}")  # it is a Secret's key too
 VARIABLE_ADVICE = "letters, digits, `_`, `-` and `.`, with no digit first"
+_OF_ROUTE = ("prefix", "host", "methods", "ingress", "ingress_tls", "invocation_mode")
 
 
 class SecretKey(NamedTuple):
@@ -54,6 +56,11 @@ class Config(NamedTuple):
     scale: Scale = Scale()
     provisioned_concurrency: int | None = None
     provisioned_schedule: tuple[Window, ...] | None = None
+    async_retry_max_attempts: int | None = None
+    async_max_age: int | None = None  # seconds
+    async_on_success: str | None = None
+    async_on_failure: str | None = None
+    invocation_mode: str | None = None  # of its route
     route: bool | str | None = None  # whether it has one, or its one path
     prefix: str | None = None
     host: str | None = None
@@ -69,11 +76,11 @@ class Config(NamedTuple):
     @property
     def routing(self) -> list[str]:
         """The keys that ask for a route."""
-        return [key for key in ("route", "prefix", "host", "methods", "ingress", "ingress_tls") if getattr(self, key)]
+        return [key for key in ("route", *_OF_ROUTE) if getattr(self, key)]
 
     def over(self, weaker: "Config") -> "Config":
         if self.route is False:
-            weaker = weaker._replace(prefix=None, host=None, methods=None, ingress=None, ingress_tls=None)
+            weaker = weaker._replace(**dict.fromkeys(_OF_ROUTE, cast("Any", None)))
         elif self.host == "" or self.ingress is False:
             weaker = weaker._replace(ingress=None, ingress_tls=None)
         if self.prefix or isinstance(self.route, str) or (self.routing and weaker.route is False):
@@ -326,6 +333,25 @@ def _style(value: object) -> str:
     return word
 
 
+def _attempts(value: object) -> int:
+    with suppress(ValueError):
+        if (attempts := _whole(1)(value)) <= MAX_ATTEMPTS:
+            return attempts
+    raise ValueError(f"a whole number from 1 to {MAX_ATTEMPTS}")
+
+
+def _age(value: object) -> int:
+    if (age := seconds(value)) > MAX_AGE_SECONDS:
+        raise ValueError("a duration of 168h at most")
+    return age
+
+
+def _mode(value: object) -> str:
+    if (word := _squeezed(value)) not in ("async", "sync"):
+        raise ValueError("async or sync")
+    return word
+
+
 def _path(value: object) -> str:
     return manifests.rooted(_text(value))
 
@@ -393,6 +419,11 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "scale": scale,
     "provisioned_concurrency": _whole(0),
     "provisioned_schedule": windows,
+    "async_retry_max_attempts": _attempts,
+    "async_max_age": _age,
+    "async_on_success": _label,
+    "async_on_failure": _label,
+    "invocation_mode": _mode,
     "route": route,
     "prefix": _path,
     "host": host,
@@ -432,4 +463,6 @@ _MEANT = {
     "provisioned": "provisioned_concurrency provisioned_schedule",
     "windows": "provisioned_schedule",
     "workers": "target",
+    "async": "invocation_mode",
+    "retries": "async_retry_max_attempts",
 }

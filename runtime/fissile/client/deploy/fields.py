@@ -21,12 +21,19 @@ Fields = dict[str, Any]
 
 VARIABLE, SECRET = "variables.", "secrets."
 CHOICES = ("environment", "entry", "build", "style", "command")  # in the order of Choices
-ROUTING = ("route", "host", "methods", "ingress", "ingress_tls")
+ROUTING = ("route", "host", "methods", "ingress", "ingress_tls", "invocation_mode")
 TRIGGERS = (*ROUTING, "schedule")
 
 _STRATEGY = ("InvokeStrategy", "ExecutionStrategy")
 _Places = dict[str, list[tuple[str, ...]]]  # by field, where a Function's spec has it
-_PLACES: _Places = {"timeout": [("functionTimeout",)], "memory": [("resources", "limits", "memory")]}
+_PLACES: _Places = {
+    "timeout": [("functionTimeout",)],
+    "memory": [("resources", "limits", "memory")],
+    "async_retry_max_attempts": [("invocation", "retry", "maxAttempts")],
+    "async_max_age": [("invocation", "maxAge")],
+    "async_on_success": [("invocation", "onSuccess", "function")],
+    "async_on_failure": [("invocation", "onFailure", "function")],
+}
 _POOLED: _Places = {
     "scale.min": [("retainPods",), (*_STRATEGY, "MinScale")],
     "scale.max": [("concurrency",)],
@@ -45,6 +52,11 @@ def of_config(config: Config) -> Fields:
         **{f"scale.{key}": value for key, value in config.scale._asdict().items()},
         "provisioned_concurrency": config.provisioned_concurrency,
         "provisioned_schedule": config.provisioned_schedule and to_builtins(list(config.provisioned_schedule)),
+        "async_retry_max_attempts": config.async_retry_max_attempts,
+        "async_max_age": config.async_max_age and f"{config.async_max_age}s",
+        "async_on_success": config.async_on_success and manifests.function_ref(config.async_on_success),
+        "async_on_failure": config.async_on_failure and manifests.function_ref(config.async_on_failure),
+        "invocation_mode": config.invocation_mode,
         "host": config.host,
         "methods": config.methods and sorted(config.methods),
         "ingress": True if config.ingress is None and config.ingress_tls else config.ingress,
@@ -91,6 +103,7 @@ def of_route(spec: Json | None) -> Fields:
         "methods": sorted({*(spec.get("methods") or ()), spec.get("method") or ""} - {""}),
         "ingress": spec.get("createingress") or None,
         "ingress_tls": _at(spec, ("ingressconfig", "tls")) or None,
+        "invocation_mode": spec.get("invocationMode") or None,
     }
 
 
@@ -143,6 +156,8 @@ def write_route(spec: Json, name: str, is_app: bool, changes: Mapping[str, Any],
     if "methods" in changes and (methods := changes["methods"] or default_methods(is_app)):
         spec.pop("method", None)
         spec["methods"] = [method for method in ROUTE_METHODS if method in methods]
+    if "invocation_mode" in changes:
+        _put(spec, ("invocationMode",), changes["invocation_mode"])
     if "ingress_tls" in changes:
         _put(spec, ("ingressconfig", "tls"), changes["ingress_tls"])
     _move_ingress(spec, before)

@@ -36,7 +36,7 @@ from fissile.http.multiplex.frames import (
     FrameWriter,
     match_response_fields,
 )
-from fissile.http.proxy.calls import Call, Outcome, Refusal
+from fissile.http.proxy.calls import Call, Outcome, Refusal, is_cancellable
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class Stream:
             self.unacknowledged = 0
 
     def on_client_gone(self) -> None:
-        if self.has_begun:
+        if self.has_begun or is_cancellable(self.call.fields):
             self.tunnel.fail(self, "abandoned")
 
     def count(self, size: int, last: bool) -> None:

@@ -20,6 +20,16 @@ Outcome = Literal["finished", "abandoned", "timeout", "died"]
 """`abandoned`: the client left, and the function has since responded or been cut off."""
 
 
+CANCELLABLE = b"X-Fissile-Cancellable: 1\r\n"
+"""Among a call's fields, it asks that the function's code be stopped if the sender leaves."""
+
+
+def is_cancellable(fields: bytes) -> bool:
+    """An FDK's headers have a prefix."""
+    lines = b"\n" + fields
+    return lines.find(b"\n" + CANCELLABLE) >= 0 or lines.find(b"\nFn-Http-H-" + CANCELLABLE) >= 0
+
+
 class Call(Protocol):
     """One request on its way to a function. The sender makes it, and hears through it what happened."""
 

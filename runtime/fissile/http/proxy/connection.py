@@ -4,7 +4,8 @@ Invariants:
 - Once any of a request is written, only the agent header can turn the result into a refusal.
 - To an agent, a body that could not be sent again is held back until the agent asks for it (100 Continue).
 - A call whose client left keeps its connection, and so its slot, until the function responds or times out.
-  A response that has begun is cut instead, as closing the socket is the only way to stop a stream.
+  A response that has begun is cut instead, as closing the socket is the only way to stop a stream. So is a
+  cancellable call, which tells the agent to stop its code.
 - `_release` may start the next call on this connection, so nothing after it reads the call's state from `self`.
 """
 
@@ -19,7 +20,7 @@ from fissile.http.bodies import LAST_CHUNK, Decoder, chunk, decoder_for
 from fissile.http.channel import Channel
 from fissile.http.heads import CHUNKED, END_OF_HEAD, UNTIL_CLOSE, BadMessage, Response
 from fissile.http.limits import HELD_BYTES, RESPONSE_HEAD_BYTES
-from fissile.http.proxy.calls import Call, Outcome, Refusal
+from fissile.http.proxy.calls import Call, Outcome, Refusal, is_cancellable
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +116,7 @@ class UpstreamConnection(Channel):
             self.pause(full)
 
     def on_client_gone(self) -> None:
-        if self._decoder is not None:
+        if self._decoder is not None or (self.call is not None and is_cancellable(self.call.fields)):
             self.fail("abandoned")
         elif self.call is not None and not self._sent_all:
             self._holding = False

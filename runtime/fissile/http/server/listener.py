@@ -74,13 +74,14 @@ class Server(ServerState[ServerConnection]):
         for listener in self._sockets:
             with contextlib.suppress(OSError):
                 for _ in range(ACCEPTS_PER_TURN):
-                    self._background.spawn("adopt a connection", self._adopt(listener.accept()[0]))
+                    self._background.spawn("adopt a connection", self.adopt(listener.accept()[0]))
         return self._protocol()
 
     def _protocol(self) -> asyncio.Protocol:
         return Tls(ServerConnection(self), self.tls, self.limits.head_seconds) if self.tls else ServerConnection(self)
 
-    async def _adopt(self, sock: socket.socket) -> None:
+    async def adopt(self, sock: socket.socket) -> None:
+        """Serves a connection that has been accepted already."""
         try:
             await self.loop.connect_accepted_socket(self._protocol, sock)
         except OSError:

@@ -18,9 +18,10 @@ _LENGTH = 26
 _MARK_LENGTH = 6
 
 
-def call_id() -> bytes:
+def call_id(bits: bytes = b"") -> bytes:
+    """A new one, or those 128 bits in this form."""
     # Four empty bytes make whole groups of five, and their first 30 bits are then cut off.
-    raw = bytes(4) + (time.time_ns() // 1_000_000).to_bytes(6) + os.urandom(10)
+    raw = bytes(4) + (bits or (time.time_ns() // 1_000_000).to_bytes(6) + os.urandom(10))
     return base64.b32encode(raw)[-_LENGTH:].translate(_CROCKFORD)
 
 

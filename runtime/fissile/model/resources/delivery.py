@@ -1,4 +1,4 @@
-"""Types and checks that time triggers and watch triggers share."""
+"""Types and checks that the triggers of events share."""
 
 import re
 from collections.abc import Iterator
@@ -12,6 +12,7 @@ from fissile.model.schema.rules import AdmissionRule, ResourceError, Violation, 
 # An annotation, as Fission's CLI drops the fields of a spec that it does not know when it updates one.
 RETRIES_ANNOTATION = "fissile.dev/max-retries"
 MAX_RETRIES = 1000
+MODE_ANNOTATION = "fissile.dev/invocation-mode"  # `async` makes each event an async call
 
 
 class Skipped(Value, frozen=True, kw_only=True):
@@ -38,6 +39,18 @@ VALID_RETRIES = AdmissionRule(
 )
 
 
+def is_async(metadata: Metadata) -> bool:
+    return metadata.annotations.get(MODE_ANNOTATION) == "async"
+
+
+def mode_violations(trigger: Resource) -> Iterator[Violation]:
+    if (text := trigger.metadata.annotations.get(MODE_ANNOTATION, "sync")) not in ("async", "sync"):
+        yield Violation(f"metadata.annotations[{MODE_ANNOTATION}]", f"is {quoted(text)}: give async or sync")
+
+
+VALID_MODE = AdmissionRule(f"The annotation `{MODE_ANNOTATION}` is `async` or `sync`.", mode_violations)
+
+
 def target_error(reference: FunctionRef) -> ResourceError | None:
     if reference.type == "name":
         return None
@@ -46,8 +59,10 @@ def target_error(reference: FunctionRef) -> ResourceError | None:
 
 
 def delivery_error(trigger: Resource) -> ResourceError | None:
-    """An unsupported field or an invalid retry count, on a timer or a watch."""
+    """An unsupported field or an invalid annotation, on a timer or a watch."""
     if trigger.unsupported:
         return ResourceError(UNSUPPORTED_FIELD, trigger.unsupported)
-    found = next(retry_violations(trigger), None)
-    return ResourceError("InvalidRetries", f"{found.path} {found.message}.") if found else None
+    for reason, violations in (("InvalidRetries", retry_violations), ("InvalidMode", mode_violations)):
+        if found := next(violations(trigger), None):
+            return ResourceError(reason, f"{found.path} {found.message}.")
+    return None

@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, ClassVar, Literal
 
-from msgspec import Meta, convert, field
+from msgspec import Meta, convert, field, structs
 
 from fissile.model.pods.safety import pod_rules, unsafe_pod
+from fissile.model.resources.invocation import InvocationConfig, invocation_violations
 from fissile.model.resources.provisioned import ProvisionedConcurrency, window_violations
 from fissile.model.resources.references import foreign_namespace, platform_secret
+from fissile.model.resources.state import StateConfig, state_violations
 from fissile.model.schema.fields import (
     EnvironmentRef,
     Json,
@@ -137,14 +139,19 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     style: Style = ""  # How the code is called. Empty is Fission's way. `lambda-v1` gets payload format 1.0, not 2.0.
     # A shell command that starts a server on $PORT, in place of an entry point. That is an app.
     command: Annotated[str, Meta(max_length=MAX_COMMAND_LENGTH)] = ""
+    invocation: InvocationConfig | None = None  # Retries and destinations of its async calls. It is in no Revision.
+    # The limits of its key-value state. Even an empty one adds the variables that Fission's clients read.
+    state: StateConfig | None = None
 
     newer_fields: ClassVar = {
         "envFrom": NewerField("list each variable in spec.env"),
-        "invocation": NewerField("calls are synchronous, with no retries or destinations, so remove it"),
-        # Even an empty one asks for a store.
-        "state": NewerField("there is no state store, so keep the state elsewhere and remove it", lambda *_: False),
         "streaming": NewerField("remove its maxDurationSeconds and idleTimeoutSeconds", _sets_no_limit),
     }
+
+    def for_workers(self) -> "FunctionSpec":
+        """Without the settings that change no worker, and so are in no Revision."""
+        state = self.state and StateConfig(keyspace=self.state.keyspace)
+        return structs.replace(self, provisioned_concurrency=None, invocation=None, state=state)
 
     @property
     def is_fdk(self) -> bool:
@@ -244,6 +251,10 @@ class FunctionStatus(Status, frozen=True, kw_only=True):
 class Function(Resource, frozen=True, kw_only=True):
     spec: FunctionSpec
     status: FunctionStatus = FunctionStatus()
+
+    @property
+    def keyspace(self) -> str:
+        return (self.spec.state and self.spec.state.keyspace) or self.metadata.name
 
     @property
     def call_settings(self) -> FunctionSpec:
@@ -403,8 +414,13 @@ FUNCTION = Kind(
             "Each window of its provisionedConcurrency starts at most once a minute, and lasts 1 second to 366 days.",
             lambda one: window_violations(one.spec.provisioned_concurrency),
         ),
+        AdmissionRule(
+            "The durations in `invocation` are 0 to 7 days, and each destination names one function.",
+            lambda one: invocation_violations(one.spec.invocation),
+        ),
+        AdmissionRule("`state.defaultTTL` is 0 to 10 years.", lambda one: state_violations(one.spec.state)),
     ),
-    once_unknown=("provisionedConcurrency",),
+    once_unknown=("provisionedConcurrency", "invocation", "state"),
     short_names=("fn",),
     references=_references,
     dependencies=_dependencies,

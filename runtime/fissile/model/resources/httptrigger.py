@@ -76,11 +76,10 @@ class HTTPTriggerSpec(Value, frozen=True, kw_only=True):
     create_ingress: bool = field(default=False, name="createingress")  # Also creates an Ingress.
     ingress_config: IngressConfig = field(default=IngressConfig(), name="ingressconfig")  # That Ingress's settings.
     cors_config: CorsConfig | None = None  # Has the router handle CORS.
+    # `async` stores every call and responds 202, and `sync` none. Empty lets each caller choose.
+    invocation_mode: Literal["", "async", "sync"] = ""
 
-    newer_fields: ClassVar = {
-        "invocationMode": NewerField("calls are synchronous, so remove it"),
-        "routeConfig": NewerField("remove it, and use createingress and ingressconfig"),
-    }
+    newer_fields: ClassVar = {"routeConfig": NewerField("remove it, and use createingress and ingressconfig")}
 
     @property
     def path(self) -> str:
@@ -246,6 +245,7 @@ HTTP_TRIGGER = Kind(
             lambda cors: not (cors.get("allowCredentials") and "*" in cors.get("allowOrigins", ())),
         ),
     ),
+    once_unknown=("invocationMode",),
     check=lambda one: route_error(one.spec),
     references=called_functions,
     trigger_source=lambda one: f"{','.join(method_names(one.spec.all_methods))}  {one.spec.path}".lstrip(),

@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from fissile.model.pods.safety import unsafe_pod
+from fissile.model.resources.delivery import VALID_MODE
 from fissile.model.resources.queue_parameters import metadata_violations
 from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions, platform_secret
 from fissile.model.schema.fields import FunctionRef, Json, PodSpec, Resource, Status, Value
@@ -111,6 +112,7 @@ QUEUE_TRIGGER = Kind(
             "`podspec` sets only resources, `nodeSelector`, `tolerations`, `affinity` and `runtimeClassName`.",
             _pod_violations,
         ),
+        VALID_MODE,
     ),
     references=called_functions,
     dependencies=lambda one: [("Secret", one.spec.secret)],

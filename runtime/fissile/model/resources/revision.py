@@ -24,7 +24,7 @@ SEQUENCE_ANNOTATION = "fissile.dev/sequence"
 class RevisionSpec(Value, frozen=True, kw_only=True):
     function_name: str  # The Function's name.
     function_uid: str  # The Function's uid.
-    function: FunctionSpec  # The Function's spec, without its Package and provisionedConcurrency.
+    function: FunctionSpec  # The Function's spec, without its Package and what changes no worker.
     environment: EnvironmentSpec | None = None  # The Environment's spec, without its builder and pool size.
     service_account: str = ""  # The workers' service account.
     code: Archive = Archive()  # The Package's deployment archive.
@@ -75,11 +75,10 @@ def revision_of(function: Function, environment: Environment | None, package: Pa
     """What these three amount to. A container function has no Environment and no Package."""
     # The code itself is in the hash, so which Package carries it makes no difference.
     spec = structs.replace(function.spec, package=structs.replace(function.spec.package, ref=PackageRef()))
-    spec = structs.replace(spec, provisioned_concurrency=None)  # how many workers are kept changes none of them
     return RevisionSpec(
         function_name=function.metadata.name,
         function_uid=function.metadata.uid,
-        function=spec,
+        function=spec.for_workers(),
         # A running worker depends on neither of these.
         environment=structs.replace(environment.spec, builder=Builder(), poolsize=0) if environment else None,
         service_account=environment.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION, "") if environment else "",

@@ -6,7 +6,8 @@ from urllib.parse import unquote
 from msgspec import Meta, field
 
 from fissile.base.errors import UserError
-from fissile.model.resources.delivery import VALID_RETRIES, Skipped, target_error
+from fissile.model.conditions import timestamp
+from fissile.model.resources.delivery import VALID_MODE, VALID_RETRIES, Skipped, target_error
 from fissile.model.resources.httptrigger import METHODS
 from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions
 from fissile.model.schema.fields import FunctionRef, Resource, Status, Value
@@ -45,6 +46,10 @@ class TimeTrigger(Resource, frozen=True, kw_only=True):
     status: TimeTriggerStatus = TimeTriggerStatus()
 
 
+def tick_headers(timer: str, due: int) -> dict[str, str]:
+    return {"X-Fission-Timer-Name": timer, "X-Fission-Timer-Tick": timestamp(due)}
+
+
 def timer_error(spec: TimeTriggerSpec) -> ResourceError | None:
     from fissile.model.cron import parse_cron  # it loads the time zone machinery, which most processes never need
 
@@ -67,7 +72,7 @@ TIME_TRIGGER = Kind(
     "TimeTrigger",
     "timetriggers",
     TimeTrigger,
-    rules=(NAMES_A_FUNCTION, VALID_RETRIES),
+    rules=(NAMES_A_FUNCTION, VALID_RETRIES, VALID_MODE),
     check=lambda one: timer_error(one.spec),
     references=called_functions,
     trigger_source=lambda one: one.spec.cron,

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, field
 
-from fissile.model.resources.delivery import VALID_RETRIES, Skipped, target_error
+from fissile.model.resources.delivery import VALID_MODE, VALID_RETRIES, Skipped, target_error
 from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions, foreign_namespace
 from fissile.model.schema.fields import FunctionRef, Label, Resource, Status, Value
 from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
@@ -54,6 +54,7 @@ WATCH_TRIGGER = Kind(
             lambda trigger: label_violations(trigger.spec.label_selector, "spec.labelselector"),
         ),
         VALID_RETRIES,
+        VALID_MODE,
     ),
     check=lambda one: target_error(one.spec.function_ref),
     references=called_functions,

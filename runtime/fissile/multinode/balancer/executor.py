@@ -73,11 +73,14 @@ class RunnerGroups:
 
 
 class Balancer(BaseFleet[FunctionPlacer]):
-    def __init__(self, context: Context, registry: RunnerRegistry, api_url: str, settings: ExecutorSettings) -> None:
+    def __init__(
+        self, context: Context, registry: RunnerRegistry, api_url: str, settings: ExecutorSettings, router_url: str = ""
+    ) -> None:
+        """`router_url` is the public one, which runners can reach."""
         super().__init__()
         self._context, self._registry = context, registry
         self._cache = cache = InformerCache(context)
-        self._shared = BalancerState(registry, api_url, cache.enqueue)
+        self._shared = BalancerState(registry, api_url, cache.enqueue, router_url=router_url)
         self._changed = Signal()
         self._now = asyncio.get_running_loop().time
         self._no_runner_since = self._now()

@@ -38,6 +38,7 @@ class BalancerState:
     api_url: str
     on_status_change: Callable[[str], None]
     leads: bool = False
+    router_url: str = ""
 
 
 class FunctionPlacer(BaseScaler):
@@ -220,6 +221,7 @@ class FunctionPlacer(BaseScaler):
             keep_running=wanted.keep_running,
             api_url=self._shared.api_url,
             provisioned=wanted.provisioned,
+            router_url=self._shared.router_url,
         )
         self._shared.registry.runners[runner][0].send(f"function {self.uid}", message)
         return True

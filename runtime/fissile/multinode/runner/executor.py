@@ -21,7 +21,7 @@ from fissile.base.aio import Signal, move_on_after
 from fissile.base.metrics import Metric, render
 from fissile.base.tasks import Background, run_together
 from fissile.model.archives import ArchiveId
-from fissile.model.schema.fields import Key, Metadata
+from fissile.model.schema.fields import Key
 from fissile.multinode import protocol
 from fissile.multinode.memory import DEFAULT_WORKER_BYTES, size_of
 from fissile.multinode.protocol import Assign, FunctionState, GroupStatus, PlanMessage, Pools, RunnerStatus, Share
@@ -74,6 +74,7 @@ class Runner:
         """`tls` is for reaching the api node."""
         self.id, self.home = secrets.token_hex(8), home
         self.workers = BudgetedWorkers(home, None, budget, mounts=mounts)
+        self.workers.connect_agents(shared, tls)
         self._functions: dict[str, _Entry] = {}
         self._pools = Pools(digest="", by_environment={})
         self._status = RunnerStatus(runner=self.id)
@@ -168,7 +169,7 @@ class Runner:
             listener = self._background.spawn(f"follow {function.name}", self._listen_to(scaler))
             entry = self._functions[function.uid] = _Entry(key, scaler, listener, self._now())
         self._archives.api_url = message.api_url
-        serving, trial = (self._plan(function, sent) for sent in (message.serving, message.trial))
+        serving, trial = (self._plan(message, sent) for sent in (message.serving, message.trial))
         if serving and trial and serving.identity == trial.identity:
             trial = serving
         stored = (ArchiveId.parse(sent.archive) for sent in (message.serving, message.trial) if sent)
@@ -179,11 +180,12 @@ class Runner:
         entry.scaler.prune_results(assignment.plans)
         entry.scaler.assign(assignment)
 
-    def _plan(self, function: Metadata, sent: PlanMessage | None) -> RevisionPlan | None:
+    def _plan(self, message: Assign, sent: PlanMessage | None) -> RevisionPlan | None:
         if sent is None:
             return None
         code = CachedCode(self._archives, ArchiveId.parse(sent.archive))
-        return RevisionPlan(sent.revision, sent.spec, function, sent.environment, sent.inputs, True, code)
+        function, url = message.function, message.router_url
+        return RevisionPlan(sent.revision, sent.spec, function, sent.environment, sent.inputs, True, code, url)
 
     def _forget(self, uid: str) -> None:
         if entry := self._functions.pop(uid, None):

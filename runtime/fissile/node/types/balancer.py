@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AsyncExitStack
 from itertools import count
 from typing import NoReturn
@@ -30,6 +30,7 @@ from fissile.node.health import health_app
 from fissile.node.options import SECRET, Options
 from fissile.node.process import role_jobs, run_until_signal
 from fissile.node.standalone import NodeWorkers, check_port, common_settings, node_context, role_settings
+from fissile.protocol.peer import PeerAddress
 from fissile.services.context import Process
 from fissile.settings.executor import ExecutorSettings
 from fissile.settings.home import Home
@@ -49,13 +50,16 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
     async with AsyncExitStack() as stack:
         store = await stack.enter_async_context(RestStore(access, timeout=10, watch_seconds=16))
         session = await stack.enter_async_context(aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)))
-        if not await _wait_for_api(store, options.api_url):
+        if (install := await _wait_for_api(store, options.api_url)) is None:
             return
         runners = RunnerRegistry(
             options.runners, RunnerClientConfig(session, runner_keys(keys), tls, lambda: balancer.leads)
         )
-        context = node_context(home, options, common, store, keys, port, NodeWorkers(runners, runners.links))
-        balancer: Balancer = Balancer(context, runners, options.api_url, ExecutorSettings.load())
+        api = PeerAddress(access.url, access.tls, access.server_name)
+        context = node_context(home, options, common, store, keys, port, NodeWorkers(runners, runners.links), api)
+        balancer: Balancer = Balancer(
+            context, runners, options.api_url, ExecutorSettings.load(), install.get("routerUrl", "")
+        )
         context.capacity = balancer
         context.metrics.append(runners.metrics)
         if side := options.management:
@@ -80,14 +84,15 @@ def api_access(url: str, shared: Keyring, tls: ssl.SSLContext | None) -> Cluster
     return ClusterConfig(as_https(url), lambda: header, api.client_context(), api.name)
 
 
-async def _wait_for_api(store: Store, url: str) -> bool:
-    """Nodes may start in any order. False if a signal comes first."""
-    waiting, reached = Process(roles=frozenset()), asyncio.Event()
+async def _wait_for_api(store: Store, url: str) -> Mapping[str, str] | None:
+    """Nodes may start in any order. Gives the install's ConfigMap, or None if a signal comes first."""
+    waiting = Process(roles=frozenset())
+    found: list[Mapping[str, str]] = []
 
     async def ask() -> NoReturn:
         for failures in count(1):
             try:
-                await store.get(CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
+                found.append(CONFIG_MAP.parse(await store.get(CONFIG_MAP, *names.INSTALL_CONFIG_MAP)).data)
                 break
             except ApiError as error:
                 has_other_secret = url.startswith("http:") and isinstance(error.__cause__, aiohttp.ClientSSLError)
@@ -100,9 +105,8 @@ async def _wait_for_api(store: Store, url: str) -> bool:
                 if failures % 30 == 1:
                     log.warning("waiting for the api node", extra={"error": str(error)})
                 await asyncio.sleep(backoff(failures, longest=1))
-        reached.set()
         waiting.stopping.set()
         await forever()
 
     await run_until_signal(waiting, {"reach the api node": ask()})
-    return reached.is_set()
+    return found[0] if found else None

@@ -33,6 +33,7 @@ from fissile.services.api.resources import api_app, public
 from fissile.services.platform import ManagementApi
 from fissile.settings.home import Home
 from fissile.settings.registry import roles_on
+from fissile.state.sqlite import SqliteState
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.local.budget import limits
 from fissile.workers.local.budget.workers import BudgetedWorkers
@@ -54,7 +55,10 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         budget = limits.for_embedded_node(limits.machine_bytes(), options.memory_cap, limits.most_workers())
         workers = BudgetedWorkers(home.root, store, budget, mounts=isolation.mounts(home, options))
         isolation.check(workers, options)
-        context = node_context(home, options, common, store, keys, port, NodeWorkers(workers, workers.agents, workers))
+        state = await stack.enter_async_context(SqliteState(home.invocations))
+        here = NodeWorkers(workers, workers.agents, workers)
+        context = node_context(home, options, common, store, keys, port, here, state)
+        workers.connect_agents(keys)
         workers.hurried = context.hurried
         token = load_or_create_secret(home.token)
         if is_api:

@@ -18,6 +18,7 @@ from fissile.services.archives.auth import ArchiveAuthenticator
 from fissile.services.archives.blobs import staging
 from fissile.services.archives.blobs.base import off_loop
 from fissile.services.archives.blobs.factory import blobs_at
+from fissile.services.archives.payloads import PayloadApi
 from fissile.services.archives.pruner import ArchiveReferences, Pruner
 from fissile.services.archives.store import ArchiveStore
 from fissile.services.context import Context
@@ -34,7 +35,7 @@ async def mount(context: Context, management: ManagementApi, settings: StorageSe
     store = await _open(context)
     # No upload can have begun yet, so every draft is one that a killed node left.
     staging.sweep(store.blobs.staging, math.inf)
-    for route in _api(context, store, settings, management.token).routes():
+    for route in [*_api(context, store, settings, management.token).routes(), *await _payload_routes(context, store)]:
         management.app.router.add_route(route.method, route.path, management.public(route.handler))
 
 
@@ -44,7 +45,7 @@ async def run(context: Context, settings: StorageSettings) -> NoReturn:
         await _maintain(context, store, settings)
     api = _api(context, store, settings)
     app = web.Application()
-    app.add_routes(api.routes())
+    app.add_routes([*api.routes(), *await _payload_routes(context, store)])
 
     async def drain() -> None:
         await asyncio.sleep(UNREADY_SECONDS)
@@ -81,6 +82,10 @@ def _api(context: Context, store: ArchiveStore, settings: StorageSettings, token
     api = ArchiveApi(store, authenticator, _references(context).of, settings, context.platform.archive_place.bucket)
     context.metrics.append(api.metrics.exposition)
     return api
+
+
+async def _payload_routes(context: Context, store: ArchiveStore) -> list[web.RouteDef]:
+    return PayloadApi(store.blobs, await context.platform.install_id(), context.keys.of("state").install).routes()
 
 
 def _references(context: Context) -> ArchiveReferences:

@@ -30,6 +30,7 @@ class RevisionPlan:
     # Local workers have no kubelet to look references up, so their templates hold the values.
     inline_inputs: bool = False
     code_urls: CodeUrls | None = field(default=None, compare=False)
+    router_url: str = field(default="", compare=False)  # as its workers reach it
 
     @property
     def identity(self) -> Identity:
@@ -128,6 +129,10 @@ class RevisionPlan:
         }
         if function.preserves_host:
             request["style"] = "app" if function.is_app else function.style
+        if self.router_url:
+            request["router_url"] = self.router_url
+        if function.state:
+            request["keyspace"] = function.state.keyspace or self.function.name
         if function.command:
             request["command"] = function.command
         if limit := group.template.resources.get("limits", {}).get("memory"):

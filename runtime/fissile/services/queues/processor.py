@@ -14,7 +14,7 @@ from fissile.auth.keys import Keyring
 from fissile.base.aio import move_on_after
 from fissile.base.retries import backoff
 from fissile.dispatch import dispatcher as dispatch
-from fissile.dispatch.client import PreparedRequest, prepare_request, sendable_headers
+from fissile.dispatch.client import PreparedRequest, prepare_request, sendable_headers, trigger_fields
 from fissile.dispatch.dispatcher import Decision, DeliveryResult, Dispatcher, RetryPolicy
 from fissile.http.client import MAX_REPLY_BYTES, Reply
 from fissile.model.invoking import MESSAGE_HEADER, function_path
@@ -100,7 +100,9 @@ class MessageProcessor:
         return None
 
     def _prepare(self, headers: list[tuple[str, str]]) -> PreparedRequest:
-        return prepare_request(self._keys, self._subscription.namespace, self._subscription.function, headers)
+        own = self._subscription
+        request = prepare_request(self._keys, own.namespace, own.function, headers)
+        return request.with_field(trigger_fields(f"queue/{own.name}", is_async=True)) if own.is_async else request
 
     async def _attempt(self, request: PreparedRequest, message: Message) -> DeliveryResult:
         async with self._slots:

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from fissile.base.errors import UserError
 from fissile.model.resources import queue_parameters
+from fissile.model.resources.delivery import is_async, mode_violations
 from fissile.model.resources.queue_parameters import folded, is_credential
 from fissile.model.resources.queuetrigger import MessageQueueTrigger, Start
 from fissile.model.resources.revision import digest
@@ -55,6 +56,7 @@ class Subscription(Struct, frozen=True, kw_only=True):
     error_topic: str = ""
     content_type: str = ""
     max_retries: int = 0
+    is_async: bool = False  # a message is acknowledged once it is stored as an async call
     since: int = 0  # in Unix seconds; see `start_of`
     parameters: dict[str, str] = {}  # by `folded` name
 
@@ -143,6 +145,10 @@ def subscription_of(
         raise InvalidSpec("spec.topic must be set, and differ from respTopic and errorTopic")
     if not 0 <= spec.max_retries <= MAX_RETRIES:
         raise InvalidSpec(f"spec.maxRetries must be from 0 to {MAX_RETRIES}")
+    for violation in mode_violations(trigger):
+        raise InvalidSpec(f"{violation.path} {violation.message}")
+    if is_async(trigger.metadata) and spec.resp_topic:
+        raise InvalidSpec("an async call has no response for respTopic: remove that, or give the function an onSuccess")
     parameters = _parameters(spec.metadata, secret)
     # The install's credentials never go to brokers that a trigger chose.
     if spec.mqtkind != "keda" and not parameters.get(folded("bootstrapServers")):
@@ -162,6 +168,7 @@ def subscription_of(
         error_topic=spec.error_topic,
         content_type=spec.content_type,
         max_retries=spec.max_retries,
+        is_async=is_async(trigger.metadata),
         parameters=parameters,
     )
     for names in _REQUIRED[found.type]:

@@ -2,14 +2,14 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, chain
 
 from msgspec import Struct, field
 
 from fissile.base.metrics import Metric, format_labels
+from fissile.protocol.invocations import BUCKETS
 
-BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)
 _BOUNDS = [f',le="{bound}"' for bound in (*BUCKETS, "+Inf")]
 
 _ROUTE = ("path", "method")
@@ -44,12 +44,13 @@ class Histogram(Struct, array_like=True):
 class CallMetrics:
     """The metrics of the requests with one method, on one path, to one function."""
 
-    __slots__ = ("in_flight", "to_end", "to_head")
+    __slots__ = ("in_flight", "stored", "to_end", "to_head")
 
     def __init__(self) -> None:
         self.in_flight = 0
         self.to_head: defaultdict[int, Histogram] = defaultdict(Histogram)  # by status
         self.to_end = Histogram()
+        self.stored: dict[int, Histogram] = {}  # as much of `to_head` as the statistics have
 
 
 ByMethod = defaultdict[bytes, CallMetrics]
@@ -72,6 +73,13 @@ class RouterMetrics:
     def __init__(self) -> None:
         self._series: dict[SeriesKey, ByMethod] = {}
         self._holders: Counter[SeriesKey] = Counter()
+        self.on_release: Callable[[SeriesKey, ByMethod], None] = lambda _key, _series: None
+
+    def all(self) -> Iterable[tuple[SeriesKey, ByMethod]]:
+        return self._series.items()
+
+    def find(self, key: SeriesKey) -> ByMethod | None:
+        return self._series.get(key)
 
     def hold(self, key: SeriesKey) -> ByMethod:
         self._holders[key] += 1
@@ -84,7 +92,8 @@ class RouterMetrics:
     def release(self, key: SeriesKey) -> None:
         self._holders[key] -= 1
         if not self._holders[key]:
-            del self._holders[key], self._series[key]
+            del self._holders[key]
+            self.on_release(key, self._series.pop(key))
 
     def readings(self) -> list[Reading]:
         return [

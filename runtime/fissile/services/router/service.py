@@ -2,6 +2,7 @@
 
 import asyncio
 import ssl
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
 from fissile.base.errors import UserError, extra_hint
-from fissile.base.tasks import Background, forever, running
+from fissile.base.tasks import Background, run_together, running
 from fissile.dispatch.local import LocalClient
 from fissile.http.limits import Limits
 from fissile.http.server.certificate import Certificate
@@ -30,6 +31,10 @@ from fissile.services.router.controller.hosts import HostPolicyUpdater
 from fissile.services.router.controller.proxy_pods import ProxyPods
 from fissile.services.router.controller.triggers import TriggerController
 from fissile.services.router.fdk.gateway import FdkGateway
+from fissile.services.router.invocations.attempts import Attempts
+from fissile.services.router.invocations.database import Database, open_database
+from fissile.services.router.invocations.history import History
+from fissile.services.router.invocations.service import Invocations
 from fissile.services.router.listeners.apps import AppGateway
 from fissile.services.router.listeners.internal import InternalListener
 from fissile.services.router.listeners.probes import Probes
@@ -39,6 +44,7 @@ from fissile.services.router.messages.responses import LocalResponses
 from fissile.services.router.metrics import RouterMetrics
 from fissile.services.router.routing.addresses import Addresses
 from fissile.services.router.routing.routes import Routes
+from fissile.settings.invocations import InvocationSettings
 from fissile.settings.router import RouterSettings, Tracing
 from fissile.workers.base import WorkerDirectory
 
@@ -47,9 +53,13 @@ if TYPE_CHECKING:
     from fissile.services.router.tracing import Tracer
 
 
-async def run(context: Context, settings: RouterSettings) -> NoReturn:
-    async with context.platform.directory(context.tenants) as directory, context.platform.remote_executor() as remote:
-        await Router(context, directory, _NearestExecutor(context, remote), settings).run()
+async def run(context: Context, settings: RouterSettings, invocations: InvocationSettings) -> NoReturn:
+    async with (
+        context.platform.directory(context.tenants) as directory,
+        context.platform.remote_executor() as remote,
+        open_database(context, invocations) as database,
+    ):
+        await Router(context, directory, _NearestExecutor(context, remote), settings, database).run()
 
 
 @dataclass
@@ -70,7 +80,12 @@ class _NearestExecutor:
 
 class Router:
     def __init__(
-        self, context: Context, directory: WorkerDirectory, capacity: Capacity, settings: RouterSettings
+        self,
+        context: Context,
+        directory: WorkerDirectory,
+        capacity: Capacity,
+        settings: RouterSettings,
+        database: Database,
     ) -> None:
         if context.platform.worker_links is not None and settings.processes > 1:
             raise UserError(
@@ -90,7 +105,10 @@ class Router:
 
         limits, metrics, workers = settings.limits, RouterMetrics(), WorkerIndex(context)
         queue_limits = QueueLimits(limits.waiting_per_function, limits.waiting_in_all)
-        deps = BackendDeps(queue_limits, workers, limits.waiting_seconds, capacity, context.identity, background)
+        history = History(database)
+        deps = BackendDeps(
+            queue_limits, workers, limits.waiting_seconds, capacity, context.identity, background, history.add_failure
+        )
         backends = Backends(deps, metrics, observers, settings.debug_errors)
         directory.subscribe(workers.on_worker)
         context.informer(FUNCTION).subscribe(backends.on_function)
@@ -109,8 +127,24 @@ class Router:
         addresses = Addresses(self._routes, self._certificate.names if self._certificate else tuple)
         apps = AppGateway(self._routes, addresses, header_policy, responses, settings.use_encoded_path)
         verifier = SignatureVerifier(context.keys)
+        attempts = Attempts(database, backends, fdk, addresses)
+        self._invocations = invocations = Invocations(
+            attempts, history, context.informer(FUNCTION), responses, background
+        )
+        if database.settings.enabled:
+            context.metrics.append(invocations.dispatcher.metrics)
         self._internal = InternalListener(
-            settings, backends, fdk, apps, responses, self._probes, verifier, header_policy, background
+            settings,
+            backends,
+            fdk,
+            apps,
+            responses,
+            self._probes,
+            verifier,
+            header_policy,
+            background,
+            invocations,
+            context.keys,
         )
         self._local = LocalClient(self._internal.take_local, context.platform.router_url)
         if context.platform.router_selector is None:  # on a cluster, the Service spreads calls over the routers
@@ -147,8 +181,15 @@ class Router:
             await self._sync()
             await self._children.ready()
             context.ready("router")
-            class_name = self._settings.ingress_class_name
-            await context.as_leader("router", lambda: TriggerController(context, self._routes, class_name).run())
+            await run_together({"async calls": self._dispatch(), "leader": context.as_leader("router", self._lead)})
+
+    async def _lead(self) -> NoReturn:
+        routes = TriggerController(self._context, self._routes, self._settings.ingress_class_name)
+        await run_together({"routes": routes.run(), "sweeper": self._invocations.lead()})
+
+    async def _dispatch(self) -> NoReturn:
+        await self._context.all_ready.wait()  # the executor may be in this process
+        await self._invocations.run()
 
     async def _run_as_child(self, parent: processes.ParentProcess) -> NoReturn:
         async def drain() -> None:
@@ -164,7 +205,7 @@ class Router:
             context.drains.append(drain)
             context.ready("router")
             await parent.report()
-            await forever()
+            await self._dispatch()
 
     async def _sync(self) -> None:
         self._background.spawn("follow the router's address", self._hosts.run())
@@ -208,13 +249,25 @@ class Router:
 
     async def _drain(self) -> None:
         """The process is already unready. That takes a while to reach whatever sends traffic here."""
-        if self._context.platform.has_services:
-            for server in self._servers:
-                server.begin_draining()
-            await asyncio.sleep(self._settings.drain_delay_seconds)
-        seconds = self._settings.drain_seconds
-        ports = (server.drain(seconds) for server in self._servers)
-        await asyncio.gather(*ports, self._local.drain(seconds), self._internal.fdk.drain(seconds))
+        seconds, delay = self._settings.drain_seconds, self._settings.drain_delay_seconds
+        # Async calls drain first, as on a node their functions may still need this router's port for the SDK.
+        attempts = asyncio.create_task(self._invocations.dispatcher.drain(seconds), name="drain async calls")
+        began = time.monotonic()
+        try:
+            if self._context.platform.has_services:
+                for server in self._servers:
+                    server.begin_draining()
+                await asyncio.sleep(delay)
+                began += delay
+            else:
+                await attempts
+            self._invocations.polls.stop()
+            seconds = max(seconds - (time.monotonic() - began), 1)
+            ports = (server.drain(seconds) for server in self._servers)
+            await asyncio.gather(*ports, self._local.drain(seconds), attempts)
+        finally:
+            attempts.cancel()
+        await self._invocations.flush()
         if self._tracer:
             await asyncio.to_thread(self._tracer.close)
 

@@ -10,13 +10,14 @@ from fissile.base.aio import move_on_after
 from fissile.base.tasks import Background, run_together
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
-from fissile.dispatch.client import RouterClient
+from fissile.dispatch.client import RouterClient, trigger_fields
 from fissile.dispatch.dispatcher import DeliveryResult
 from fissile.dispatch.recording import DRAIN_SECONDS, RecordingDispatcher, dispatch_metrics, with_skips
 from fissile.model.conditions import condition, timestamp
+from fissile.model.invoking import run_name
 from fissile.model.kinds import TIME_TRIGGER
-from fissile.model.resources.delivery import delivery_error, max_retries
-from fissile.model.resources.timetrigger import Tick, TimeTrigger, timer_error
+from fissile.model.resources.delivery import delivery_error, is_async, max_retries
+from fissile.model.resources.timetrigger import Tick, TimeTrigger, tick_headers, timer_error
 from fissile.model.schema.fields import Key
 from fissile.services.context import Context
 from fissile.services.timer import ticks
@@ -111,6 +112,8 @@ class TimerController:
         )
         for skip in plan.skips:
             self._dispatcher.record_skip(trigger.key, skip)
+            function, run = trigger.spec.function_ref.name, run_name(now, secrets.token_hex(4))
+            self._calls.spawn("report a skip", self._dispatcher.put_in_history(trigger.key, function, run, skip))
         if attempt and result:
             attempt.is_recorded = True
         if written:
@@ -125,16 +128,20 @@ class TimerController:
             self._calls.spawn(f"timer {trigger.metadata.name}", self._call(trigger, attempt))
 
     async def _call(self, trigger: TimeTrigger, attempt: _Attempt) -> None:
-        spec = trigger.spec
-        headers = {
-            "X-Fission-Timer-Name": trigger.metadata.name,
-            "X-Fission-Timer-Tick": timestamp(attempt.tick.time),
-        }
+        spec, name, due, is_stored = trigger.spec, trigger.metadata.name, attempt.tick.time, is_async(trigger.metadata)
+        fields = trigger_fields(f"timer/{name}", is_async=is_stored, run=run_name(due))
         result = DeliveryResult("failed", "The call could not be made; see the timer's log.")
         try:
             result = await self._dispatcher.call(
-                trigger.key, spec.function_ref.name, headers, method=spec.method.upper() or "POST", subpath=spec.subpath
+                trigger.key,
+                spec.function_ref.name,
+                tick_headers(name, due),
+                method=spec.method.upper() or "POST",
+                subpath=spec.subpath,
+                fields=fields,
             )
+            if is_stored and result.outcome == "interrupted":  # its dedup key makes another attempt safe
+                result = result._replace(outcome="undelivered")
         finally:
             attempt.result = result
             self._queue.add(trigger.key)

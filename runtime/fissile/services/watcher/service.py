@@ -15,7 +15,7 @@ from fissile.base.tasks import Background, run_together
 from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.dispatch import recording
-from fissile.dispatch.client import RouterClient
+from fissile.dispatch.client import RouterClient, trigger_fields
 from fissile.dispatch.dispatcher import DeliveryResult
 from fissile.dispatch.recording import RecordingDispatcher, Skip
 from fissile.kube.errors import ApiError, Conflict
@@ -23,7 +23,15 @@ from fissile.model import kinds
 from fissile.model.conditions import timestamp
 from fissile.model.kinds import WATCH_TRIGGER, Kind
 from fissile.model.resources.core import Generic
-from fissile.model.resources.delivery import RETRIES_ANNOTATION, Skipped, delivery_error, max_retries, target_error
+from fissile.model.resources.delivery import (
+    MODE_ANNOTATION,
+    RETRIES_ANNOTATION,
+    Skipped,
+    delivery_error,
+    is_async,
+    max_retries,
+    target_error,
+)
 from fissile.model.resources.watchtrigger import KubernetesWatchTrigger
 from fissile.model.schema.fields import Key
 from fissile.model.schema.rules import ResourceError, summary
@@ -149,7 +157,8 @@ class WatchController:
             "X-Kubernetes-Object-Type": kind.name,
         }
         body = msgspec.json.format(msgspec.json.encode(event.object), indent=4)
-        return await self._dispatcher.call(trigger.key, trigger.spec.function_ref.name, headers, body)
+        fields = trigger_fields(f"watch/{trigger.metadata.name}", is_async=is_async(trigger.metadata))
+        return await self._dispatcher.call(trigger.key, trigger.spec.function_ref.name, headers, body, fields=fields)
 
     async def _read(self, key: Key) -> KubernetesWatchTrigger:
         """The cache may not have the last checkpoint yet."""
@@ -182,4 +191,5 @@ class WatchController:
 
 def _version(trigger: KubernetesWatchTrigger) -> tuple[object, ...]:
     metadata = trigger.metadata
-    return metadata.uid, metadata.generation, metadata.deletion_timestamp, metadata.annotations.get(RETRIES_ANNOTATION)
+    options = map(metadata.annotations.get, (RETRIES_ANNOTATION, MODE_ANNOTATION))
+    return metadata.uid, metadata.generation, metadata.deletion_timestamp, *options

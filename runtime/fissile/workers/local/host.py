@@ -4,12 +4,15 @@ import asyncio
 import itertools
 import math
 import os
+import ssl
 import sys
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
+from fissile.auth.keys import Keyring
 from fissile.environments import catalog
 from fissile.environments.catalog import BUILTINS, MissingInterpreter
 from fissile.workers.base import Unrunnable
@@ -37,6 +40,8 @@ class Host:
         self.commands: dict[str, list[str]] = {}  # of the prepared servers, and of builders' interpreters
         self._preparing = defaultdict[str, asyncio.Lock](asyncio.Lock)
         self._turn = itertools.count()
+        self.agent_keys: Callable[[str], Keyring | None] = lambda _namespace: None
+        self.router_tls: ssl.SSLContext | None = None
         self.no_forks_until = 0.0  # by the loop's clock
 
     @cached_property

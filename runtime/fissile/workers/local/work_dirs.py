@@ -23,6 +23,7 @@ class WorkerDirs:
         self.configs = root / "configs"
         self.staging = root / "staging"
         self.scratch = root / "tmp"
+        self.api = sockets / "api"  # where a container finds its agent's socket
         self.iofs = root / "iofs"  # where an FDK's container makes its socket
 
     def of_fork(self, worker: str) -> "WorkerDirs":

@@ -9,12 +9,15 @@ Invariants:
 
 import asyncio
 import logging
+import ssl
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NoReturn
 
 from fissile.agent.core import Agent
+from fissile.auth.keys import Keys
 from fissile.base.aio import Deadline
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background, run_together
@@ -97,6 +100,10 @@ class LocalWorkers(WorkerFeed):
         self._tasks: set[asyncio.Task[object]] = set()
         self._background = Background()
         self._running = asyncio.Event()
+
+    def connect_agents(self, keys: Keys, tls: ssl.SSLContext | None = None) -> None:
+        """Lets workers use the router's API."""
+        self._host.agent_keys, self._host.router_tls = lru_cache(1024)(keys.of("agent").scoped), tls
 
     def lack_of_sandbox(self) -> str:
         """Why there is none, if so. The first use blocks for a moment."""

@@ -13,6 +13,7 @@ from fissile.model.builtins import SYMBOLIC_PREFIX, builtin_for
 from fissile.model.pods import safety
 from fissile.model.resources.function import FDK_SOCKET_DIR, FDK_USER
 from fissile.model.schema.fields import Json
+from fissile.protocol import gateway, state
 from fissile.settings.workers import AGENT_PORT_NAME, WorkerSettings
 from fissile.workers.base import Group, Unrunnable
 from fissile.workers.merge import grace_seconds, invalid_image, merged_pod, overlay, refuse_unsafe, upstream_port
@@ -24,6 +25,10 @@ USER = 10001  # of the platform's and the built-in environments' images
 _SOCKET_DIR, _STATE_DIR, _KEY_DIR = "/run/fissile", "/var/lib/fissile", "/etc/fissile/key"
 _SHARED = {"userfunc": "/userfunc", "secrets": "/secrets", "configmaps": "/configs", "fissile-sockets": _SOCKET_DIR}
 _SHARED_WITH_BUILDER = {"packages": shell.PACKAGES}
+_FISSION_STATE = {
+    state.URL_VARIABLE: f"http://127.0.0.1:{state.POD_PORT}",
+    state.TOKEN_PATH_VARIABLE: f"/userfunc/{state.TOKEN_FILE}",
+}
 _AGENT_REQUESTS = {"cpu": "10m", "memory": "24Mi"}
 _BUILTIN_REQUESTS = {"cpu": "25m", "memory": "48Mi"}
 RESTRICTED: Json = {
@@ -59,6 +64,8 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
         _configure_builder(pod, main, settings)
     elif template.is_fdk:
         _configure_fdk(pod, main)
+    else:
+        _give_api_socket(pod, main, _SOCKET_DIR, {"readOnly": True})
     for container in _containers(pod):
         container.setdefault("imagePullPolicy", settings.pull_policy)
         # NetworkPolicies open the port of this name.
@@ -80,9 +87,9 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
         pod.setdefault("priorityClassName", settings.priority_class)
 
     upstream = 0 if is_builtin(main, settings) and template.purpose != "container" else port
-    state = {"name": safety.STATE_VOLUME, "emptyDir": {}}
+    saved = {"name": safety.STATE_VOLUME, "emptyDir": {}}
     key = {"name": safety.KEY_VOLUME, "secret": {"secretName": key_name(group.owner["uid"])}}
-    ours: Json = {"containers": [_agent(group, settings, pod, agent_port, upstream)], "volumes": [state, key]}
+    ours: Json = {"containers": [_agent(group, settings, pod, agent_port, upstream)], "volumes": [saved, key]}
     pod["containers"] += ours["containers"]
     pod["volumes"] += ours["volumes"]
     refuse_unsafe(safety.pod_errors(pod, service_accounts=service_accounts, ours=ours))
@@ -125,8 +132,10 @@ def _configure_environment(pod: Json, main: Json, port: int, settings: WorkerSet
     ports = main.get("ports", [])
     if is_builtin(main, settings):
         _configure_builtin(pod, main, settings)
-    elif all(entry.get("name") != RUNTIME_PORT_NAME and entry.get("containerPort") != port for entry in ports):
-        main["ports"] = [*ports, {"name": RUNTIME_PORT_NAME, "containerPort": port}]
+    else:
+        folders |= _FISSION_STATE  # it may take no variable later
+        if all(entry.get("name") != RUNTIME_PORT_NAME and entry.get("containerPort") != port for entry in ports):
+            main["ports"] = [*ports, {"name": RUNTIME_PORT_NAME, "containerPort": port}]
     additions = {"name": main["name"], "env": _variables(folders), "volumeMounts": mounts}
     overlay(pod, {"containers": [additions], "volumes": volumes})
 
@@ -146,7 +155,13 @@ def _configure_fdk(pod: Json, main: Json) -> None:
     main["securityContext"] = _hardened(user | main.get("securityContext", {}), pod_level)
     main["resources"] = _with_defaults(main.get("resources", {}), {"requests": _BUILTIN_REQUESTS})
     _ensure_folder(pod, main, "fissile-tmp", "/tmp")
-    overlay(pod, {"containers": [{"name": main["name"], "volumeMounts": _mounts({"fissile-sockets": FDK_SOCKET_DIR})}]})
+    _give_api_socket(pod, main, FDK_SOCKET_DIR, {})
+
+
+def _give_api_socket(pod: Json, main: Json, folder: str, options: Json) -> None:
+    variables = _variables({gateway.SOCKET_VARIABLE: f"{folder}/{gateway.SOCKET}"})
+    mounts = [{"name": "fissile-sockets", "mountPath": folder, **options}]
+    overlay(pod, {"containers": [{"name": main["name"], "env": variables, "volumeMounts": mounts}]})
 
 
 def _configure_builtin(pod: Json, main: Json, settings: WorkerSettings) -> None:

@@ -56,6 +56,8 @@ FLAGS = (
         _or_empty(config.scale, Scale(0, 0, 0)),
     ),
     *flags.PROVISIONED,
+    *flags.ASYNC,
+    flags.MODE,
     HOST,
     flags.PREFIX,
     Flag(
@@ -75,7 +77,12 @@ FLAGS = (
     Flag("schedule", "Also call it on this schedule, such as '0 3 * * *' or @hourly", _or_empty(config.schedule)),
     *flags.WAIT,
 )
-_FLAGS_OF_KEYS = {"route": "url", "methods": "method", "ingress_tls": "ingress-tls"}
+_FLAGS_OF_KEYS = {
+    "route": "url",
+    "methods": "method",
+    "ingress_tls": "ingress-tls",
+    "invocation_mode": "invocation-mode",
+}
 
 
 @commands.add(
@@ -182,6 +189,8 @@ def _given(call: Invocation) -> Config:
         ingress=given("ingress"),
         ingress_tls=call["ingress-tls"],
         schedule=call["schedule"],
+        invocation_mode=call["invocation-mode"],
+        **edits.async_settings(call),
     )
     if clash := config.conflict(found):
         names = _FLAGS_OF_KEYS | ({"route": "no-route"} if found.route is False else {})

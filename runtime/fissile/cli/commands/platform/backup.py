@@ -11,7 +11,7 @@ commands = Commands()
 
 @commands.add(
     "",
-    "Save the resources, archives and keys of the node in $FISSILE_HOME to one file, while it runs or not.\n"
+    "Save the databases, archives and keys of the node in $FISSILE_HOME to one file, while it runs or not.\n"
     "The file holds every Secret.",
     Argument("file", "The tar file to write"),
     example="fissile backup /backups/fissile.tar",

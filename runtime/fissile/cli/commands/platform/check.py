@@ -8,6 +8,7 @@ from fissile.base.errors import UserError
 from fissile.cli.framework import output, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.api import Api
+from fissile.client.invocations import Refused, RouterApi
 from fissile.client.router import find_install, router_client
 from fissile.kube.errors import Forbidden
 from fissile.model.kinds import CUSTOM_KINDS, DEPLOYMENT
@@ -32,6 +33,7 @@ def check(call: Invocation) -> int:
         checks["resources"] = lambda: _resources(api, call.namespace)
         checks["services"] = lambda: _deployments(api) if api.target.is_cluster else _node(api)
         checks["router"] = lambda: _router(api)
+        checks["database"] = lambda: _database(api, call.namespace)
     rows = [(name, *_outcome(run)) for name, run in checks.items()]
     output.say(f"Target: {api.target.description}")
     output.table(("CHECK", "RESULT", "DETAIL"), rows)
@@ -93,3 +95,13 @@ def _router(api: Api) -> str:
         if reply.status != 200:
             raise api.error_in(reply.status, reply.read())
     return "It is ready"
+
+
+def _database(api: Api, namespace: str) -> str:
+    try:
+        list(RouterApi(api, namespace).invocations(1))
+    except Refused as refused:
+        if refused.status != 501:
+            raise UserError(refused.message) from None
+        return "It is turned off, so there are no async calls"
+    return "It answers"

@@ -64,13 +64,13 @@ def _candidates(before: list[str], last: str) -> list[str]:
     group, rest = first_word(before, "")
     if group is None:
         return list(groups.modules())
-    by_name = dispatch.load(group).by_name
-    verb = "" if "" in by_name else first_word(rest, "")[0]
-    if verb is None:
-        return list(by_name)
-    if verb not in by_name:
-        return []
-    command = by_name[verb]
+    found = dispatch.load(group)
+    command = found.by_name.get("")
+    while command is None:
+        verb, rest = first_word(rest, "")
+        if verb is None:
+            return list(dict.fromkeys(name.partition(" ")[0] for name in found.by_name))
+        command, found = found.by_name.get(verb), found.under(verb)
     if (flag := command.by_spelling.get(before[-1])) and flag.read is not values.switch:
         return list(getattr(flag.read, "allowed", ()))
     if last.startswith("-") or not any(isinstance(flag, Argument) for flag in command.own_flags):

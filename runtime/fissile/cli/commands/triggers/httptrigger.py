@@ -28,6 +28,7 @@ _SETTINGS = (
     Flag("ingressannotation", "KEY=VALUE on the Ingress. `-` removes all", repeat=True),
     Flag("ingresstls", "The Ingress's TLS Secret. `-` removes it"),
     Flag("host", "Match only requests for this host"),
+    flags.MODE,
     *flags.WAIT,
 )
 
@@ -116,6 +117,8 @@ def _edit(call: Invocation, raw: Json) -> None:
         spec.pop("method", None)
     fields = {"keepprefix": "keepPrefix", "createingress": "createingress", "host": "host"}
     edits.copy_flags(call, spec, fields, creating=False)
+    if "invocation-mode" in call:
+        edits.put(spec, "invocationMode", call["invocation-mode"])
     if spec.get("createingress") or any(flag in call for flag in ("ingressrule", "ingressannotation", "ingresstls")):
         _edit_ingress(call, edits.part(spec, "ingressconfig"), spec.get("host") or "*", path, old_path)
     check_route(None if writing.offline(call) else call.api, raw)

@@ -25,6 +25,7 @@ _SETTINGS = (
     Flag("maxreplicacount", "The most consumer pods", values.whole(1), default="100"),
     Flag("metadata", "KEY=VALUE for the broker's client and its scaler. KEY= removes it", values.pair, repeat=True),
     Flag("secret", "A Secret with more such parameters. Passwords, tokens and keys must be there"),
+    flags.MODE,
     *flags.WAIT,
 )
 _FIELDS = {
@@ -81,6 +82,7 @@ def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
     if "function" in call:
         spec["functionref"] = manifests.function_ref(call["function"])
     edits.copy_flags(call, spec, _FIELDS, creating=creating)
+    edits.set_mode(call, raw)
     for key, value in call["metadata"]:
         edits.put(edits.part(spec, "metadata"), key, value)
     if spec["topic"] in (spec.get("respTopic"), spec.get("errorTopic")):

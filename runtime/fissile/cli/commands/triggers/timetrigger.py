@@ -1,19 +1,22 @@
 """`fissile tt`."""
 
+import os
 import time
 from contextlib import suppress
 from datetime import datetime
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits, writing
+from fissile.cli.common import calling, edits, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Flag, Invocation
 from fissile.client import manifests
 from fissile.client.api import view
+from fissile.model import invoking
 from fissile.model.cron import parse_cron
 from fissile.model.kinds import TIME_TRIGGER
-from fissile.model.resources.timetrigger import TIMER_METHODS, timer_error
+from fissile.model.resources.delivery import is_async
+from fissile.model.resources.timetrigger import TIMER_METHODS, tick_headers, timer_error
 from fissile.model.schema.fields import Json
 
 commands = ResourceCommands(TIME_TRIGGER, flags.TRIGGER_NAMESPACE)
@@ -29,6 +32,7 @@ _SETTINGS = (
     Flag("method", "The call's method", values.choice(*TIMER_METHODS), default="POST"),
     Flag("subpath", "The path that the function sees", default="/"),
     flags.RETRIES,
+    flags.MODE,
     *flags.WAIT,
 )
 
@@ -70,7 +74,55 @@ def show(call: Invocation) -> None:
     _show(call, call["round"])
 
 
-commands.add_all()
+@commands.add(
+    "run",
+    "Fire a timer now, as its schedule would. The response goes to stdout, and the run into the history.",
+    flags.NAME,
+)
+def run(call: Invocation) -> int:
+    timer = view(TIME_TRIGGER, call.api.get(TIME_TRIGGER, call.namespace, call["name"]))
+    if error := timer_error(timer.spec):
+        raise UserError(error.message)
+    spec, now = timer.spec, int(time.time())
+    headers = tick_headers(call["name"], now) | {
+        invoking.TRIGGER_HEADER: f"timer/{call['name']}",
+        invoking.RUN_HEADER: invoking.run_name(now, os.urandom(4).hex()),
+    }
+    request = calling.Request(spec.method.upper() or "POST", calling.suffix_of(spec.subpath, []), headers, b"")
+    return calling.send(call, spec.function_ref.name, request, is_async=is_async(timer.metadata))
+
+
+@commands.add(
+    "get",
+    "Show one TimeTrigger, its latest runs, and the traceback of the last one that failed.",
+    flags.NAME,
+    flags.OUTPUT,
+)
+def get(call: Invocation) -> None:
+    from fissile.cli.common import history
+    from fissile.client.invocations import RouterApi
+
+    commands.show(call, raw := call.api.get(TIME_TRIGGER, call.namespace, call["name"]))
+    if call["output"] in ("json", "yaml"):
+        return
+    try:
+        router, function = RouterApi(call.api, call.namespace), view(TIME_TRIGGER, raw).spec.function_ref.name
+        runs = list(router.invocations(10, function=function, timer=call["name"]))
+        failed = list(router.invocations(1, function=function, timer=call["name"], state="failed"))
+    except UserError as error:
+        output.warn(f"Its runs cannot be shown. {error}")
+        return
+    if runs:
+        print("\nLatest runs:")
+        history.table(runs, namespaces=False)
+    for last in failed:
+        print("\nLast failure:")
+        history.describe(call, last)
+
+
+commands.add_list()
+commands.add_delete()
+commands.add_wait()
 
 
 def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
@@ -78,6 +130,7 @@ def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
         raw["spec"]["functionref"] = manifests.function_ref(call["function"])
     edits.copy_flags(call, raw["spec"], {flag: flag for flag in ("cron", "method", "subpath")}, creating=creating)
     edits.set_retries(call, raw)
+    edits.set_mode(call, raw)
     if error := timer_error(view(TIME_TRIGGER, raw).spec):
         raise UserError(error.message)
 

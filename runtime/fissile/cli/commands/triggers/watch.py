@@ -19,6 +19,7 @@ commands = ResourceCommands(WATCH_TRIGGER, flags.TRIGGER_NAMESPACE)
     Flag("type", "What to watch", values.choice(*map(str.lower, WATCHED_TYPES)), default="pod"),
     Flag("selector/-l", "a=b,c=d. Only objects that have these labels", values.pairs),
     flags.RETRIES,
+    flags.MODE,
     *flags.WAIT,
     *flags.SPEC,
     example="fissile watch create --name backups --function notify --type job --selector app=backup",
@@ -28,6 +29,7 @@ def create(call: Invocation) -> None:
     raw = writing.draft(call, WATCH_TRIGGER, spec | ({"labelselector": call["selector"]} if call["selector"] else {}))
     raw["spec"]["namespace"] = raw["metadata"]["namespace"]
     edits.set_retries(call, raw)
+    edits.set_mode(call, raw)
     writing.check_functions(call, [call["function"]])
     if writing.create(call, raw):
         writing.wait_for_trigger(call, WATCH_TRIGGER, raw["metadata"]["name"])

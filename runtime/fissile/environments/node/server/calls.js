@@ -6,11 +6,13 @@ const folders = require("./folders");
 const { defineRawBody, keepBody, whenKept } = require("./bodies");
 const { current } = require("./context");
 const { ranOut } = require("./descriptors");
+const { traceOf } = require("./errors");
 const { echoToken, echoTokenOnSocket, keepToLength, takeToken } = require("./framing");
 const { markOutput } = require("./marks");
 const { invoke } = require("./replies");
 
 const MAX_MESSAGE_BYTES = 16 << 20;
+const TRACEBACK_BYTES = 4000;
 
 // The tokens of the calls whose code has not ended.
 const running = new Set();
@@ -32,6 +34,11 @@ class Call {
     this.#startOver = keepToLength(response, (error) => this.fail(error));
     const { socket } = request;
     response.once("finish", () => socket.timeout && socket.setTimeout(0)); // The next call has not asked for one.
+  }
+
+  // For the SDK.
+  origin() {
+    return { headers: this.response.req.headers, token: this.#token };
   }
 
   start(code) {
@@ -60,6 +67,8 @@ class Call {
     for (const name of response.getHeaderNames()) response.removeHeader(name);
     const text = "Internal Server Error\n";
     response.statusCode = 500;
+    // For the call's history. The router takes it out, so it goes to an agent alone.
+    if (this.#token) response.setHeader("X-Fissile-Error", encodeURI(Buffer.from(traceOf(error)).subarray(0, TRACEBACK_BYTES).toString()));
     response.setHeader("Content-Type", "text/plain; charset=utf-8").setHeader("Content-Length", text.length).end(text);
   }
 }
@@ -92,9 +101,12 @@ function makeCallServer(library, functions) {
         return this.headers["x-forwarded-proto"] === "https" ? "https" : "http";
       },
     });
+    // One function may send another any JSON value.
+    const [strictJson, anyJson] = [true, false].map((strict) => express.json({ limit, strict }));
+    const json = (request, ...rest) => (request.headers["x-fission-invocation-depth"] ? anyJson : strictJson)(request, ...rest);
     return made
       .disable("x-powered-by")
-      .use(express.urlencoded({ extended: false, limit }), express.json({ limit }))
+      .use(express.urlencoded({ extended: false, limit }), json)
       .use(express.raw({ limit }), express.text({ type: "text/*", limit }))
       .use((request, response) => {
         const call = calls.get(response);

@@ -7,6 +7,7 @@ const path = require("node:path");
 const { spawn } = require("node:child_process");
 const { LoadError } = require("./errors");
 const { quote } = require("./scripts");
+const { SDK_FOLDER, offerSdk } = require("./sdk");
 
 const RUNNERS = ["npm", "npx", "pnpm", "yarn"];
 
@@ -24,12 +25,14 @@ function writeRunners() {
 function prepare({ argv, variables, filepath }, libraries) {
   if (!Array.isArray(argv) || !argv.length || argv.some((word) => typeof word !== "string")) throw new LoadError("argv must be a list of words");
   const folder = fs.statSync(filepath).isDirectory() ? filepath : path.dirname(filepath);
+  const code = path.resolve(filepath);
   process.chdir(folder);
   const env = { NODE_ENV: "production", ...process.env, ...variables, FISSILE_NODE_LIBRARIES: libraries, PWD: process.cwd() };
   // A project that lists its dependencies gets only those.
   const ours = path.join(libraries, "node_modules");
   const others = (env.NODE_PATH ?? "").split(path.delimiter).filter((one) => one && one !== ours);
-  env.NODE_PATH = [...others, ...(fs.existsSync("package.json") ? [] : [ours])].join(path.delimiter);
+  env.NODE_PATH = [...others, ...(fs.existsSync("package.json") ? [] : [ours]), SDK_FOLDER].join(path.delimiter);
+  offerSdk(code);
   env.PATH = [writeRunners(), path.resolve("node_modules/.bin"), env.PATH, path.dirname(process.execPath), path.join(ours, ".bin")].filter(Boolean).join(path.delimiter);
   env.NODE_OPTIONS = `--require ${JSON.stringify(path.join(__dirname, "preload.js"))} ${env.NODE_OPTIONS ?? ""}`.trim();
   return env;

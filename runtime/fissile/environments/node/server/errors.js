@@ -4,6 +4,7 @@
 const path = require("node:path");
 const { spawnSync } = require("node:child_process");
 const { fileURLToPath } = require("node:url");
+const { inspect } = require("node:util");
 const { isTypeScript } = require("./typescript");
 
 class LoadError extends Error {
@@ -51,4 +52,10 @@ function describe(thrown, where) {
   return { type: error.name, message: named(message), ...(where.code && placeIn(traceback, where)), traceback: named(traceback) };
 }
 
-module.exports = { LoadError, describe };
+// Of what a call threw.
+function traceOf(thrown) {
+  const lines = (thrown instanceof Error ? String(thrown.stack) : inspect(thrown)).split("\n");
+  return lines.filter((line) => !/^\s+at /.test(line) || !(line.includes(__dirname) || /\bnode:/.test(line))).join("\n");
+}
+
+module.exports = { LoadError, describe, traceOf };

@@ -12,6 +12,7 @@ const { isFile, locate } = require("./entries");
 const { describe } = require("./errors");
 const { Listening } = require("./listening");
 const { importFile, makeFolder } = require("./modules");
+const { SDK_FOLDER, offerSdk } = require("./sdk");
 const { candidatesIn, choose, isApp, refusal } = require("./styles");
 
 function setModulePath(folders) {
@@ -77,7 +78,8 @@ class Functions {
     // Code that brings no express or ws of its own gets the server's, as it does from Fission.
     // An app that lists its dependencies gets only those.
     const isSelfContained = style === "app" && !this.size && entry.file !== where.code && isFile(path.join(where.code, "package.json"));
-    setModulePath([this.#modulePath, !isSelfContained && path.join(this.#libraries, "node_modules")]);
+    setModulePath([this.#modulePath, !isSelfContained && path.join(this.#libraries, "node_modules"), SDK_FOLDER]);
+    offerSdk(where.code);
     if (style === "app") process.env.NODE_ENV ??= "production"; // Otherwise Express shows its callers stack traces.
 
     const listening = new Listening({ leavesAnyPort: style !== "app" });

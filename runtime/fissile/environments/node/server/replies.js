@@ -97,7 +97,11 @@ async function invoke(handler, call) {
     if (response.headersSent) return void (call.isAwaited = true);
     // A callback of the handler's own may be the first to take the response.
     const mayAnswer = result === undefined ? holdsResponse || /\.response\b/.test(handler) : isByProduct(result);
-    if (!mayAnswer || !(holdsResponse || handler.length)) throw new TypeError(what);
+    if (!mayAnswer || !(holdsResponse || handler.length)) {
+      // Nothing ends a job well, where a web page has surely been forgotten.
+      if (result === undefined && handler.length < 2 && response.req.headers["x-fission-invocation-depth"]) return void response.status(204).end();
+      throw new TypeError(what);
+    }
     call.isAwaited = true;
     const hint = () => response.headersSent || console.error(`${what}, or answer through context.response; still waiting`);
     const timer = setTimeout(hint, HINT_MS);

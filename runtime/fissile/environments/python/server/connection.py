@@ -2,6 +2,7 @@
 
 import socket
 from collections import deque
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import httptools
@@ -38,6 +39,7 @@ class Request:
     streams: bool = False  # The head was made before them.
     has_after_work: bool = False  # Code will run after them, and would hold up the next call.
     is_background: bool = False  # The reply is over, and the code that still runs holds up nothing.
+    traceback: str = ""  # Of the last exception that was logged during the call.
 
     def header(self, lowercase_name: bytes) -> bytes:
         for name, value in self.headers:
@@ -61,6 +63,9 @@ class Request:
     @property
     def is_websocket(self) -> bool:
         return self.upgrade and self.header(b"upgrade").lower() == b"websocket"
+
+
+current: ContextVar[Request | None] = ContextVar("request", default=None)  # `fissile_sdk` reads it too.
 
 
 class Connection:

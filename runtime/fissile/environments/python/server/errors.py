@@ -4,6 +4,8 @@ import sys
 import traceback
 from pathlib import Path
 
+from .connection import current
+
 _OURS = (f"{Path(__file__).parent}/", "<frozen importlib", f"{Path(traceback.__file__).parent}/importlib/__init__.py")
 
 _code_folders: list[str] = []
@@ -35,6 +37,8 @@ def format_exception(error: BaseException) -> str:
     text = "".join(_user_traceback(error).format())
     for folder in reversed(_code_folders):
         text = text.replace(f'File "{folder}', 'File "')
+    if request := current.get():
+        request.traceback = text
     return text
 
 

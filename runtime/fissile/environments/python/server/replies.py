@@ -1,17 +1,21 @@
 """Encodes HTTP responses. Framing is ours alone, so no handler can put a kept-alive connection out of step."""
 
 import re
+import sys
 from collections.abc import Iterable
 from http import HTTPStatus
+from urllib.parse import quote
 
 from . import health
 from .connection import AGENT_HEADER, Request
+from .errors import format_exception
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 BAD_REQUEST = b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 TEXT = b"text/plain; charset=utf-8"
 HTML = b"text/html; charset=utf-8"
 JSON = b"application/json"
+TRACEBACK_BYTES = 4000
 
 _STATUS_LINES = {status.value: f"{status.value} {status.phrase}".encode() for status in HTTPStatus}
 _is_status = re.compile(rb"[2-9]\d\d( [^\r\n\0]*)?").fullmatch
@@ -38,6 +42,19 @@ def end_of_head(request: Request, closes: bool = True) -> bytes:
     return b"Fissile-Agent: %b%b%b\r\n%b" % (request.token, retire, more, end)
 
 
+def traceback_line(request: Request) -> bytes:
+    """For the history of a call that fails. The router takes it out, so it goes to an agent alone."""
+    error = sys.exc_info()[1]  # Some frameworks respond first and log afterwards.
+    if not request.token or not (text := format_exception(error) if error else request.traceback):
+        return b""
+    if len(data := text.encode(errors="replace")) > TRACEBACK_BYTES:
+        # The exception's own line follows the last frame, and its message may be what is long.
+        cause = max(data.rfind(b'\n  File "'), 0)
+        end = min(len(data), cause + TRACEBACK_BYTES // 2)
+        data = data[max(end - TRACEBACK_BYTES, 0) : max(end, TRACEBACK_BYTES)]
+    return b"X-Fissile-Error: %b\r\n" % quote(data, safe="/:,()=").encode()
+
+
 def rejection(request: Request) -> bytes:
     """Tells the agent that no code has seen the call, so that another worker may take it."""
     request.reply_started, request.keep_alive = True, False
@@ -51,7 +68,7 @@ def whole(request: Request, code: int, content_type: bytes, body: bytes) -> byte
         _STATUS_LINES[code],
         content_type,
         len(body),
-        end_of_head(request),
+        end_of_head(request) if code < 500 else traceback_line(request) + end_of_head(request),
         b"" if request.method == b"HEAD" else body,
     )
 
@@ -76,6 +93,8 @@ class Reply:
             raise ValueError(f"{status!r} is not a final HTTP status")
         self._request = request
         self._head = [b"HTTP/1.1 %b\r\n" % status.ljust(4)]
+        if status.startswith(b"5"):
+            self._head.append(traceback_line(request))
         self._length: int | None = None
         self._given = 0
         self._chunked = False

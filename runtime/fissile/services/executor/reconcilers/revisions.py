@@ -89,7 +89,8 @@ class Revisions:
         pods_own = await self._cache.sources.read(namespace, {(one.kind, one.name) for one in of_pod(spec)})
         # Without Kubernetes there are no volumes and no sidecars.
         inputs = with_pod(resolve(spec.function, sources), of_pod(spec, main_only=not has_kubelet), pods_own)
-        return RevisionPlan(name, spec, function.metadata, environment, inputs, not has_kubelet, self._code_urls)
+        urls = self._code_urls, self._context.platform.router_url
+        return RevisionPlan(name, spec, function.metadata, environment, inputs, not has_kubelet, *urls)
 
     async def make_newest(self, function: Function, name: str) -> bool:
         """Puts it last in the order that rollbacks follow. Returns whether that took a write."""

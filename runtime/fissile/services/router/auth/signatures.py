@@ -54,20 +54,20 @@ class SignatureVerifier:
             )
             for keys in self._keys_for(function)
         )
-        return is_genuine and (not signed.has_nonce or self._is_first_use(signed))
+        return is_genuine and (not signed.has_nonce or self.is_first_use(signed.signature, signed.arrived))
 
     def _derive(self, function: Key) -> tuple[Keyring, ...]:
         keys = self._keys
         return *keys.accepted(invoking.function_scope(*function)), keys.install, *keys.accepted(function[0])
 
-    def _is_first_use(self, signed: Signature) -> bool:
-        if signed.signature in self._used:
+    def is_first_use(self, signature: str, now: float) -> bool:
+        if signature in self._used:
             return False
         until = self._used_until
-        while until and (until[0][0] < signed.arrived or len(until) >= REMEMBERED_NONCES):
+        while until and (until[0][0] < now or len(until) >= REMEMBERED_NONCES):
             self._used.remove(until.popleft()[1])
-        self._used.add(signed.signature)
-        until.append((signed.arrived + SIGNATURE_SECONDS, signed.signature))
+        self._used.add(signature)
+        until.append((now + SIGNATURE_SECONDS, signature))
         return True
 
 

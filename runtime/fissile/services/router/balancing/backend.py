@@ -1,7 +1,8 @@
 """A function's backend in a router: it sends each call to a free endpoint, or queues it and reports demand.
 
 Invariants:
-- While a call waits, no worker is free. So a new call that finds a free worker overtakes nobody.
+- While a call waits, no worker is free. So a new call that finds a free worker overtakes nobody. With sticky
+  routing that holds for each key.
 - A call that finds a free worker touches nothing but that worker.
 - All endpoints are for one revision: the function's serving one, or a newer one that the executor named, until
   the watch brings a change.
@@ -10,7 +11,7 @@ Invariants:
 import asyncio
 import itertools
 import logging
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
 from time import monotonic
 
@@ -24,6 +25,7 @@ from fissile.services.router.balancing.call import Call
 from fissile.services.router.balancing.demand import DemandReporter
 from fissile.services.router.balancing.endpoints import Endpoint, EndpointPicker
 from fissile.services.router.balancing.queue import QueueLimits, RequestQueue
+from fissile.services.router.balancing.sticky import StickyPicker
 from fissile.services.router.balancing.workers import WorkerIndex
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.headers import function_fields
@@ -48,6 +50,7 @@ class BackendDeps:
     capacity: Capacity
     router: str
     background: Background
+    on_failure: Callable[[Call], None]
     sequence: "itertools.count[int]" = field(default_factory=lambda: itertools.count(1))  # of demand reports
 
 
@@ -63,9 +66,14 @@ class Backend:
         self._reporter = DemandReporter(self, deps.capacity, deps.router, deps.sequence, deps.background)
         self._serving = self._lacks_room = ""
         self._is_contended = self._is_at_core_limit = self._is_app = self._awaits_overlap = False
+        self._sticky: StickyPicker | None = None
         self.update(function)
 
     def update(self, function: Function) -> None:
+        sticky = function.spec.state.sticky if function.spec.state else None
+        if sticky != (self._sticky.sticky if self._sticky else None):
+            self._sticky = StickyPicker(sticky, self.endpoints) if sticky else None
+            self._send_queued()
         self.fields = function_fields(function.metadata)
         serving, spec = function.status.serving_revision, function.call_settings
         style = function.status.serving_style if serving else "app" if spec.is_app else spec.style
@@ -112,7 +120,8 @@ class Backend:
         self._fail_all(failures.NO_FUNCTION)
 
     def admit(self, call: Call) -> None:
-        while (endpoint := self.endpoints.take()) is not None:
+        sticky = self._sticky
+        while (endpoint := self.endpoints.take() if sticky is None else sticky.take(call)) is not None:
             if self._send(call, endpoint):
                 if self._awaits_overlap and self.running > 1:
                     self._awaits_overlap = False
@@ -131,7 +140,7 @@ class Backend:
         self._reporter.update()
 
     def on_refused(self, call: Call, refusal: Refusal) -> None:
-        self._take_refusal(call.endpoint, refusal)
+        self._take_refusal(call, refusal)
         if call.request.gone:
             call.on_client_gone()
         elif self.epoch < 0:
@@ -158,6 +167,9 @@ class Backend:
             self._send_queued()
             if not self.queue.calls:
                 self._reporter.update()
+
+    def on_failure(self, call: Call) -> None:
+        self._deps.on_failure(call)
 
     def _on_worker(self, name: str, new: Worker | None) -> None:
         if new and new.ready and self.revision in new.revisions:
@@ -197,7 +209,7 @@ class Backend:
         self.running += 1
         refusal = endpoint.link.send(call)
         if refusal is not None:
-            self._take_refusal(endpoint, refusal)
+            self._take_refusal(call, refusal)
         return refusal is None
 
     def _wait(self, call: Call, *, first: bool) -> None:
@@ -209,12 +221,25 @@ class Backend:
         self._reporter.update()
 
     def _send_queued(self) -> None:
+        if self._sticky is not None:
+            self._send_queued_by_key(self._sticky)
+            return
         while self.queue.calls and (endpoint := self.endpoints.take()) is not None:
             call = self.queue.next()
             if not self._send(call, endpoint):
                 self._wait(call, first=True)
 
-    def _take_refusal(self, endpoint: Endpoint, refusal: Refusal) -> None:
+    def _send_queued_by_key(self, sticky: StickyPicker) -> None:
+        for call in list(self.queue.calls):
+            while self.endpoints.has_free and call in self.queue.calls and (endpoint := sticky.take(call)) is not None:
+                self.queue.leave(call)
+                if not self._send(call, endpoint):
+                    self._wait(call, first=True)
+
+    def _take_refusal(self, call: Call, refusal: Refusal) -> None:
+        endpoint = call.endpoint
+        if self._sticky is not None:
+            self._sticky.release(call)
         self.running -= 1
         if refusal != "busy":
             self._mark_lost(endpoint)

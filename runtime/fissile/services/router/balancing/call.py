@@ -2,7 +2,7 @@
 
 Invariants:
 - A call is sent again only after a refusal, which means that the function has seen nothing of it.
-- Each call is counted once when its status is known, and ends once: by `on_end`, `fail` or `on_client_gone`.
+- Each call is counted once when its status is known, and ends once: by `on_end`, `fail`, `respond` or `on_client_gone`.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from fissile.model.schema.fields import Key
 from fissile.services.router.balancing.endpoints import Endpoint
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import Cors
-from fissile.services.router.messages.headers import new_request_id, request_fields, response_fields
+from fissile.services.router.messages.headers import new_request_id, request_fields, response_fields, traceback_in
 from fissile.services.router.messages.responses import access_fields, access_log
 from fissile.services.router.metrics import ByMethod, CallMetrics
 
@@ -49,6 +49,8 @@ class Upstream(Protocol):
 
     def on_end(self, endpoint: Endpoint) -> None: ...
 
+    def on_failure(self, call: "Call") -> None: ...
+
 
 @dataclass(frozen=True, slots=True)
 class RouteTarget:
@@ -70,10 +72,13 @@ class Call:
         "_on_ends",
         "began",
         "deadline",
+        "detail",
         "endpoint",
         "failure",
         "id",
+        "is_async",
         "is_late",
+        "is_recorded",
         "request",
         "revision",
         "route_target",
@@ -90,6 +95,9 @@ class Call:
     began: float
     status: int  # 0 until it is known
     failure: failures.Failure | None
+    detail: str  # the function's traceback, or more about the failure. Not for the public
+    is_async: bool  # it gives way to the others in the queue
+    is_recorded: bool  # whoever made it puts it in the history
     deadline: asyncio.TimerHandle | None  # for its time in the queue
     is_late: bool  # that deadline has passed
     endpoint: Endpoint  # this and the next two are set when it is sent
@@ -106,7 +114,8 @@ class Call:
         self._fields = request_fields(request, route_target.backend.fields + parameters, request_id)
         self.began = monotonic()
         self.status = 0
-        self.is_late = False
+        self.is_late = self.is_async = self.is_recorded = False
+        self.detail = ""
         self.failure = self.deadline = None
         self._metrics = metrics = route_target.metrics[request.method]
         metrics.in_flight += 1
@@ -126,12 +135,26 @@ class Call:
     def at_end(self, action: Callable[[], None]) -> None:
         self._on_ends += (action,)
 
+    def continue_request(self, request_id: bytes) -> None:
+        """Takes the id of the request that this call is a part of."""
+        self._fields, self.id = self._fields.replace(self.id, request_id), request_id
+
+    def respond(self, status: int, body: bytes, fields: bytes) -> None:
+        """In the function's place, while no worker has the call."""
+        self._end(status)
+        self.request.respond(status, body, response_fields(fields, self.request, self.id, self.route_target.cors))
+
+    def take_traceback(self, response: Response) -> None:
+        self.detail = traceback_in(response) or self.detail
+
     def on_refused(self, refusal: Refusal) -> None:
         self.route_target.backend.on_refused(self, refusal)
 
     def on_response(self, response: Response) -> None:
-        response.fields = response_fields(response.fields, self.request, self.id, self.route_target.cors)
         self.status = status = response.status
+        if status >= 500:
+            self.take_traceback(response)
+        response.fields = response_fields(response.fields, self.request, self.id, self.route_target.cors)
         self._metrics.to_head[status].observe(monotonic() - self.began)
 
     def record(self, status: int) -> None:
@@ -153,7 +176,7 @@ class Call:
 
     def fail(self, failure: failures.Failure, detail: str = "") -> None:
         self.request.on_gone = None
-        self.failure = failure
+        self.failure, self.detail = failure, detail
         self._end(failure.status)
         failure.send(self.request, self.id, self.route_target.cors, detail if self.route_target.shows_details else "")
 
@@ -166,6 +189,8 @@ class Call:
         metrics.to_end.observe(seconds)
         if self.deadline is not None:
             self.deadline.cancel()
+        if (self.status >= 500 or self.failure is not None) and not self.is_recorded:
+            self.route_target.backend.on_failure(self)
         # They refer to the call, and a cycle would keep its body in memory until the collector runs.
         actions, self._on_ends = self._on_ends, ()
         for action in actions:

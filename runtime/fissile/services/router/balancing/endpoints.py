@@ -77,6 +77,17 @@ class EndpointPicker:
         endpoint.open += 1
         return endpoint
 
+    @property
+    def has_free(self) -> bool:
+        return bool(self._free)
+
+    def take_if_free(self, endpoint: Endpoint) -> Endpoint | None:
+        if not endpoint.is_free:
+            return None
+        endpoint.open += 1
+        self.refresh(endpoint)
+        return endpoint
+
     def release(self, endpoint: Endpoint) -> None:
         endpoint.open -= 1
         if not endpoint.is_free:

@@ -12,6 +12,8 @@ from fissile.services.router.balancing.call import Call
 FEWEST_ENDS, MOST_ENDS = 16, 256
 # A pace varies, so a call is let in only if it would be served within this share of its time.
 SAFE_SHARE = 0.8
+# Synchronous calls go first. One turn in this many is the oldest call's, so that async ones still get on.
+TURNS = 10
 
 
 @dataclass
@@ -24,12 +26,13 @@ class QueueLimits:
 
 
 class RequestQueue:
-    __slots__ = ("_ends", "_limits", "_on_late", "calls")
+    __slots__ = ("_async_calls", "_ends", "_limits", "_on_late", "_turn", "calls")
 
     def __init__(self, limits: QueueLimits, on_late: Callable[[Call], None]) -> None:
         self.calls: OrderedDict[Call, None] = OrderedDict()
         self._limits = limits
         self._on_late = on_late
+        self._async_calls = self._turn = 0
         self._ends: deque[float] = deque(maxlen=MOST_ENDS)
 
     def record_progress(self) -> None:
@@ -41,7 +44,8 @@ class RequestQueue:
         ends = self._ends
         if not self.calls:
             ends.clear()
-        return len(ends) >= FEWEST_ENDS and len(self.calls) * (ends[-1] - ends[0]) > seconds * SAFE_SHARE * len(ends)
+        ahead = len(self.calls) - self._async_calls
+        return len(ends) >= FEWEST_ENDS and ahead * (ends[-1] - ends[0]) > seconds * SAFE_SHARE * len(ends)
 
     def enter(self, call: Call, seconds: float, *, first: bool = False) -> bool:
         """False if there is no room. A call that comes back after a refusal keeps its place and its deadline."""
@@ -53,6 +57,8 @@ class RequestQueue:
             call.deadline = asyncio.get_running_loop().call_later(seconds, self._on_late, call)
         self.calls[call] = None
         limits.waiting += 1
+        if call.is_async:
+            self._async_calls += 1
         if first:
             self.calls.move_to_end(call, last=False)
         call.request.on_gone = call.on_client_gone
@@ -60,6 +66,10 @@ class RequestQueue:
 
     def next(self) -> Call:
         call = next(iter(self.calls))
+        if call.is_async and self._async_calls < len(self.calls):
+            self._turn += 1
+            if self._turn % TURNS:
+                call = next(other for other in self.calls if not other.is_async)
         self.leave(call)
         return call
 
@@ -67,6 +77,8 @@ class RequestQueue:
         if call in self.calls:
             del self.calls[call]
             self._limits.waiting -= 1
+            if call.is_async:
+                self._async_calls -= 1
             call.request.on_gone = None
 
 

@@ -1,23 +1,19 @@
 """A call to an FDK function, translated to and from Fn's container contract."""
 
-import asyncio
-import logging
 import time
 from collections.abc import Callable
 from typing import Literal
 
 from fissile.http.heads import JSON, Response
 from fissile.http.server.request import Downstream, Request
-from fissile.model.fn.ids import call_id
+from fissile.protocol.invocations import parse_id
 from fissile.services.router.balancing.call import Call, RouteTarget
 from fissile.services.router.fdk import messages
 from fissile.services.router.fdk.messages import FnFailure, error_body
 from fissile.services.router.messages.failures import Failure
 from fissile.services.router.messages.headers import response_fields
 
-log = logging.getLogger(__name__)
-
-EntryPoint = Literal["invoke", "detached", "trigger", "other"]
+EntryPoint = Literal["invoke", "trigger", "other"]
 """How the call arrived. `other` is a route outside `/t`, or a call by name: those keep the platform's own errors."""
 
 
@@ -69,11 +65,12 @@ class FdkCall(Call):
     ) -> None:
         self._call_id = b""
         super().__init__(client, route_target, b"/call", parameters)
-        self._client: Request | None = client
+        self._client = client
         self._entry, self._reply_limit, self._error = entry, reply_limit, ""
         self._method = client.method
-        self._call_id = b"Fn-Call-Id: %b\r\n" % call_id()
-        if entry in ("invoke", "detached"):
+        invocation = parse_id((client.get(b"x-fission-invocation-id") or b"").decode("latin-1"))
+        self._call_id = messages.call_id_field(invocation or "")
+        if entry == "invoke":
             fields = messages.without_call_fields(self._fields)
         else:
             is_https = b"\nx-forwarded-proto: https\r" in b"\n" + self._fields.lower()
@@ -90,10 +87,6 @@ class FdkCall(Call):
         """Read as the call is written to a worker, which is when its time starts."""
         if not self._call_id:  # an observer, while the call is being made
             return self._fields
-        if self._entry == "detached" and self._client is not None:
-            asyncio.get_running_loop().call_soon(self._detach, self._client)
-            self._client.on_gone = None
-            self._client = None
         return self._fields + messages.deadline_field(time.time() + self.timeout)
 
     @fields.setter
@@ -101,6 +94,7 @@ class FdkCall(Call):
         self._fields = fields
 
     def on_response(self, response: Response) -> None:
+        self.take_traceback(response)
         reply = messages.read_reply(response, as_http=self._entry in ("trigger", "other"))
         self._error = reply.error
         response.status, response.fields = reply.status, JSON if reply.error else reply.fields
@@ -114,16 +108,8 @@ class FdkCall(Call):
         self.request.method = self._method  # the access log reads it now
         super()._end(default_status)
 
-    def _detach(self, client: Request) -> None:
-        client.respond(202, b"", response_fields(self._call_id, client, self.id, self.route_target.cors))
-
     def _on_reply(self, status: int, body: bytes | None, fields: bytes) -> None:
-        client, self._client = self._client, None
-        if client is None:
-            if status != 200:
-                about = {"function": self.route_target.backend.key, "request_id": self.id.decode(), "status": status}
-                log.warning("a detached call failed", extra=about)
-            return
+        client = self._client
         if self._error:
             body = error_body(self._error)
         elif body is None:

@@ -6,6 +6,7 @@ import time
 from typing import NamedTuple
 
 from fissile.http.heads import HOP_NAMES, FieldFilter, Response
+from fissile.model.fn.ids import call_id
 from fissile.services.router.messages.failures import START_FAILED, Failure
 
 _AS_HTTP = re.compile(rb"^(?!content-type:)(?=.)", re.M | re.I)
@@ -25,6 +26,11 @@ class FdkReply(NamedTuple):
 def http_fields(fields: bytes, method: bytes, url: bytes) -> bytes:
     wrapped = _AS_HTTP.sub(b"Fn-Http-H-", fields)
     return b"%bFn-Http-Method: %b\r\nFn-Http-Request-Url: %b\r\nFn-Intent: httprequest\r\n" % (wrapped, method, url)
+
+
+def call_id_field(invocation_id: str) -> bytes:
+    """An async call keeps one Fn-Call-Id, from its 202 through all its attempts. Any other gets a new one."""
+    return b"Fn-Call-Id: %b\r\n" % call_id(bytes.fromhex(invocation_id))
 
 
 def deadline_field(seconds_since_epoch: float) -> bytes:

@@ -28,6 +28,8 @@ class AppCall(Call):
 
     def on_response(self, response: Response) -> None:
         fields, mount = response.fields, self.mount
+        if response.status >= 500:
+            self.take_traceback(response)
         if mount:
             fields = mount.moved(fields)
             if mount.is_bare and self.request.method in (b"GET", b"HEAD"):
@@ -73,7 +75,7 @@ class AppGateway:
         call.mount = mounts.Mount(origin, origin.prefix + mount, is_bare, is_anothers) if has_subpaths else None
         return call
 
-    def from_trigger(self, request: Request, route_target: RouteTarget, target: bytes) -> AppCall:
+    def from_trigger(self, request: Request, route_target: RouteTarget, target: bytes, extra: bytes = b"") -> AppCall:
         """It arrives as if by the function's route, so that the app accepts its host and builds links that work."""
         scheme, host, prefix = self.addresses.of(route_target.backend.key, request.host)
         # The consumer's own comes after any that the message has brought.
@@ -81,7 +83,7 @@ class AppGateway:
         self.header_policy.trigger(request)
         ours = Origin(scheme, host, (request.peer,)).fields(prefix, is_known=True)
         request.fields = without_origin(request.fields) + ours
-        call = AppCall(request, route_target, target, field(_MESSAGE, about[0]) if about else b"")
+        call = AppCall(request, route_target, target, extra + (field(_MESSAGE, about[0]) if about else b""))
         call.mount = None
         return call
 

@@ -1,22 +1,32 @@
-"""The internal listener: `/fission-function/<namespace>/<name>[/subpath]`, for triggers and for `fn test`."""
+"""The internal listener: `/fission-function/<namespace>/<name>[/subpath]`, for triggers and for `fn test`.
+
+It also leads to the API.
+"""
 
 import asyncio
 import re
 import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
+from fissile.auth.keys import Keys
 from fissile.auth.signatures import body_hash
 from fissile.base.tasks import Background
 from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import ClientGone, Request
 from fissile.model.invoking import INTERNAL_PREFIX
 from fissile.model.schema.fields import Key
+from fissile.services.router.api.server import FISSIONS_PREFIX, PREFIXES, ApiServer
 from fissile.services.router.auth.signatures import Signature, SignatureVerifier, signature_of
 from fissile.services.router.balancing.backends import Backends, TargetCache
-from fissile.services.router.balancing.call import Call
+from fissile.services.router.balancing.call import Call, Observer, RouteTarget
 from fissile.services.router.balancing.queue import BodyBudget
 from fissile.services.router.fdk.gateway import FdkGateway
+from fissile.services.router.invocations import locations
+from fissile.services.router.invocations.acceptor import Acceptance
+from fissile.services.router.invocations.options import asks_for_async
+from fissile.services.router.invocations.service import Invocations
 from fissile.services.router.listeners.apps import AppGateway
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.messages import failures
@@ -27,6 +37,8 @@ from fissile.settings.router import RouterSettings
 
 _NAME = rb"[-.a-z0-9]{1,253}(?![^/?])"
 _TARGET = re.compile(rb"%b(%b)(?:/(%b))?" % (INTERNAL_PREFIX.encode(), _NAME, _NAME))
+_API = (*PREFIXES, FISSIONS_PREFIX)
+_SOURCE = re.compile(rb"(timer|watch|queue)/[-.a-z0-9]{1,253}")
 _HASHED_IN_A_THREAD = 1024 * 1024
 _SIGNED_HEAD_BYTES = 512  # room for what a head has besides: the host, the length and the signature
 _TOO_MUCH = failures.Failure(429, "router", "too many large signed bodies are in memory", failures.RETRY_SOON)
@@ -43,17 +55,33 @@ class InternalListener:
     verifier: SignatureVerifier
     header_policy: HeaderPolicy
     background: Background
+    invocations: Invocations
+    keys: Keys
 
     def __post_init__(self) -> None:
         self._unsigned = TargetCache(self.backends, "", NO_ORIGINS)
         self._signed = TargetCache(self.backends, "", NO_ORIGINS, is_signed=True)
         self._budget = BodyBudget(self.settings.limits.signed_bytes_in_all)
+        self.api = ApiServer(
+            self.invocations,
+            self._start_for_api,
+            self.keys,
+            self.verifier,
+            self._budget,
+            self.responses,
+            self.background,
+        )
 
     def __call__(self, request: Request) -> None:
-        if self.probes.intercepts(request, request.target.partition(b"?")[0], self):
+        path = request.target.partition(b"?")[0]
+        if self.probes.intercepts(request, path, self):
             return
         if preflight_method(request) is not None:
             self.responses.preflight(request)
+        elif request.target.startswith(_API):
+            self.api.take(request)
+        elif request.target.startswith(locations.SEGMENT) and (location := locations.parse(path)):
+            self.api.take_location(request, location, lambda _namespace: True, None)
         elif self.settings.internal_auth:
             self.take_signed(request)
         else:
@@ -134,21 +162,63 @@ class InternalListener:
     def _start(
         self, request: Request, key: Key, target: bytes, is_trigger: bool, targets: TargetCache, held: int = 0
     ) -> None:
-        backend = self.backends.get(key)
-        if backend is None:
+        prepare: Observer | None = None
+        source = request.get(b"x-fissile-trigger") if is_trigger else None
+        trigger = source.decode() if source and _SOURCE.fullmatch(source) else ""
+        if trigger and (run := request.get(b"x-fissile-run")) and not _is_async(request):
+            prepare = partial(self.invocations.history.follow_run, source=trigger, run=run.decode("latin-1"))
+        if route_target := self._target(request, key, targets, trigger, 0):
+            self._send(request, route_target, target, is_trigger, b"", prepare, held)
+
+    def _start_for_api(
+        self, request: Request, key: Key, target: bytes, *, extra: bytes, depth: int, source: str, prepare: Observer
+    ) -> None:
+        if route_target := self._target(request, key, self._signed, source, depth):
+            is_stored = isinstance(route_target.backend, Acceptance)  # nobody waits for it
+            self._send(request, route_target, target, True, b"" if is_stored else extra, prepare, 0)
+
+    def _target(self, request: Request, key: Key, targets: TargetCache, source: str, depth: int) -> RouteTarget | None:
+        """None if the request has been responded to."""
+        if self.backends.get(key) is None:
             self.responses.fail(request, failures.NO_FUNCTION)
-            return
+            return None
+        if not _is_async(request):
+            return targets[key]
+        if not (diverted := self.invocations.acceptor.divert(request, targets[key])):
+            return None
+        route_target, acceptance = diverted
+        acceptance.source, acceptance.depth, acceptance.is_trusted = source, depth, targets is self._signed
+        return route_target
+
+    def _send(
+        self,
+        request: Request,
+        route_target: RouteTarget,
+        target: bytes,
+        is_trigger: bool,
+        extra: bytes,
+        prepare: Observer | None,
+        held: int,
+    ) -> None:
+        backend = route_target.backend
         call: Call | None
         if not backend.preserves_host:
             (self.header_policy.trigger if is_trigger else self.header_policy.client)(request)
             if backend.is_fdk:
-                self.fdk.take(request, targets[key])
+                self.fdk.take(request, route_target, extra, prepare)
                 return
-            call = Call(request, targets[key], target)
+            call = Call(request, route_target, target, extra)
         elif is_trigger:
-            call = self.apps.from_trigger(request, targets[key], target)
-        elif (call := self.apps.from_client(request, targets[key], target, None)) is None:
+            call = self.apps.from_trigger(request, route_target, target, extra)
+        elif (call := self.apps.from_client(request, route_target, target, None)) is None:
             return
         if held:
             self._budget.hold_until_end(call, held)
+        if prepare:
+            prepare(call)
         backend.admit(call)
+
+
+def _is_async(request: Request) -> bool:
+    """As in Fission, a request that is the delivery of an async call runs at once."""
+    return asks_for_async(request) and request.get(b"x-fission-invocation-id") is None

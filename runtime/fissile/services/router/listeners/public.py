@@ -2,18 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING
 
 from fissile.http.server.request import Request
 from fissile.model.fn import INVOKE_PREFIX
 from fissile.model.invoking import INTERNAL_PREFIX
-from fissile.services.router.balancing.call import Call
+from fissile.services.router.api.server import PREFIXES
+from fissile.services.router.balancing.call import Call, RouteTarget
 from fissile.services.router.fdk.gateway import FdkGateway
+from fissile.services.router.fdk.messages import ONLY_POST
+from fissile.services.router.invocations import locations
+from fissile.services.router.invocations.locations import Location
+from fissile.services.router.invocations.options import asks_for_async, prefers_async
 from fissile.services.router.listeners.apps import AppGateway
 from fissile.services.router.listeners.internal import InternalListener
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.messages import failures, paths
-from fissile.services.router.messages.cors import preflight_method
+from fissile.services.router.messages.cors import NO_ORIGINS, preflight_method
 from fissile.services.router.messages.forwarding import HeaderPolicy
 from fissile.services.router.messages.responses import NO_STORE, LocalResponses
 from fissile.services.router.routing.pattern import Capture
@@ -58,6 +64,12 @@ class PublicListener:
         if isinstance(route_target, MissingTarget):
             self.responses.fail_for(route_target.metrics, request, failures.NO_FUNCTION, route.cors)
             return
+        # Few calls have the word anywhere in their headers, and the rest are spared the search for two.
+        if route.is_async or request.fields.lower().find(b"async") >= 0:
+            stored = self._divert(request, route_target, route)
+            if stored is None:
+                return
+            route_target = stored
         backend, target = route_target.backend, function_path + mark + query
         if backend.is_plain:
             self.header_policy.client(request)
@@ -67,6 +79,43 @@ class PublicListener:
             self.fdk.take(request, route_target, parameters)
         elif call := self.apps.from_client(request, route_target, target, route, parameters):
             backend.admit(call)
+
+    def _divert(self, request: Request, route_target: RouteTarget, route: Route | None) -> RouteTarget | None:
+        """Where the call goes: to the database if it is async. None if the request has been responded to."""
+        acceptor, mode = self.internal.invocations.acceptor, route.spec.invocation_mode if route else ""
+        is_detached = route is None and (request.get(b"fn-invoke-type") or b"").lower() == b"detached"
+        is_asked = is_detached or asks_for_async(request) or (acceptor.is_enabled and prefers_async(request))
+        if mode == "sync" or not (mode or is_asked) or request.upgrade or preflight_method(request) is not None:
+            return route_target
+        if not (diverted := acceptor.divert(request, route_target)):
+            return None
+        acceptance = diverted[1]
+        acceptance.base, acceptance.is_detached = request.target.partition(b"?")[0], is_detached
+        acceptance.prefix = self.header_policy.origin_of(request).prefix
+        return diverted[0]
+
+    def _invoke(self, request: Request, route_target: RouteTarget) -> None:
+        """Fn's `/invoke/{id}`."""
+        if request.method != b"POST":
+            self.responses.fail(request, ONLY_POST)
+        elif chosen := self._divert(request, route_target, None):
+            self.header_policy.client(request)
+            if chosen is route_target:
+                self.fdk.take(request, route_target)
+            else:
+                chosen.backend.admit(Call(request, chosen, b"/"))
+
+    def _serve_location(self, request: Request, location: Location) -> None:
+        """Under the CORS policy of the route that took the call."""
+        host, base = paths.host_name(request.host), location.base or b"/"
+        matches = self.routes.table.match(
+            host, base if self.use_encoded_path else paths.decoded(base), self.routes.owners_of(host)
+        )
+        cors = next((entry.route.cors for entry, _ in matches if entry.route.cors), None)
+        if preflight_method(request) is not None:
+            self.responses.preflight(request, cors or NO_ORIGINS)
+        elif self.authenticator is None or self.authenticator.admits(request, cors):
+            self.internal.api.take_location(request, location, partial(self._may_serve, request), cors)
 
     def _resolve(self, request: Request, escaped: bytes) -> Destination | None:
         """Where the request goes, or None if it has been taken care of."""
@@ -120,12 +169,13 @@ class PublicListener:
             self._serve_own(request, b"POST", self.authenticator.log_in, guarded=False)
         elif path == b"/_version":
             self._serve_own(request, b"GET", self.responses.version)
+        elif path.find(locations.SEGMENT) >= 0 and (location := locations.parse(path)):
+            self._serve_location(request, location)
         elif path.startswith(_BY_NAME):
             self._call_by_name(request)
         elif (route_target := self.fdk.find(path)) and self._may_serve(request, route_target.backend.key[0]):
             if self.authenticator is None or self.authenticator.admits(request, None):
-                self.header_policy.client(request)
-                self.fdk.invoke(request, route_target)
+                self._invoke(request, route_target)
         elif not path.startswith(b"/"):
             self.responses.not_found(request)
         else:
@@ -145,7 +195,7 @@ class PublicListener:
 
     def _call_by_name(self, request: Request) -> None:
         if self.takes_signed and request.get(b"x-fission-auth-signature"):
-            self.internal.take_signed(request)
+            (self.internal.api.take if request.target.startswith(PREFIXES) else self.internal.take_signed)(request)
         elif not self.takes_unsigned:
             self.responses.not_found(request)
         elif self.authenticator is None or self.authenticator.admits(request, None):

@@ -3,14 +3,16 @@
 import re
 from binascii import hexlify
 from random import getrandbits
+from urllib.parse import unquote_to_bytes
 
-from fissile.http.heads import FieldFilter, field
+from fissile.http.heads import FieldFilter, Response, field
 from fissile.http.server.request import Request
 from fissile.model.schema.fields import Metadata
 from fissile.services.router.messages.cors import Cors, without_cors_fields
 
 REQUEST_ID = b"X-Fission-Request-Id"
 ERROR_SOURCE = b"X-Fissile-Error"
+MAX_TRACEBACK = 4096
 
 _NOSNIFF = b"X-Content-Type-Options: nosniff\r\n"
 _VARY = b"Vary: Origin\r\n"
@@ -20,6 +22,12 @@ _without_our_fields = FieldFilter([REQUEST_ID, ERROR_SOURCE])
 
 def new_request_id() -> bytes:
     return hexlify(getrandbits(64).to_bytes(8))
+
+
+def traceback_in(response: Response) -> str:
+    """A built-in server sends it in the header that every router removes, so that no caller can come to see it."""
+    encoded = response.get(b"x-fissile-error") or b""
+    return unquote_to_bytes(encoded).decode(errors="replace")[-MAX_TRACEBACK:]
 
 
 def function_fields(function: Metadata) -> bytes:

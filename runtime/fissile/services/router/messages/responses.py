@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from fissile import __version__
 from fissile.http.heads import JSON, PLAIN_TEXT
 from fissile.http.server.request import Request
+from fissile.model.invoking import LOCATION_SEGMENT
 from fissile.services.router.messages.cors import NO_ORIGINS, Cors
 from fissile.services.router.messages.failures import Failure
 from fissile.services.router.messages.headers import ERROR_SOURCE, new_request_id, response_fields
@@ -28,6 +29,10 @@ class LocalResponses:
     def send(self, request: Request, status: int, body: bytes = b"", fields: bytes = b"", path: str = "") -> None:
         request_id = self._count(request, status, self.metrics.own(path))
         request.respond(status, body, response_fields(fields, request, request_id, None))
+
+    def fields_for(self, request: Request, status: int, fields: bytes, cors: Cors | None, path: str) -> bytes:
+        """For a response that the caller sends itself."""
+        return response_fields(fields, request, self._count(request, status, self.metrics.own(path)), cors)
 
     def fail(self, request: Request, failure: Failure, cors: Cors | None = None, path: str = "") -> None:
         failure.send(request, self._count(request, failure.status, self.metrics.own(path)), cors)
@@ -70,11 +75,13 @@ class LocalResponses:
 
 
 def access_fields(request: Request, request_id: bytes, status: int) -> dict[str, object]:
-    """The query is left out, as it often holds credentials."""
+    """The query is left out, as it often holds credentials. So is the secret of an invocation's Location."""
+    before, segment, _ = request.target.partition(b"?")[0].partition(LOCATION_SEGMENT.encode())
+    path = before + segment
     return {
         "request_id": request_id.decode(),
         "client": request.peer.decode(),
         "method": request.method.decode(),
-        "path": request.target.partition(b"?")[0].decode(errors="backslashreplace"),
+        "path": path.decode(errors="backslashreplace") + "***" * bool(segment),
         "status": status,
     }

@@ -43,6 +43,7 @@ class Route:
         "_bounds",
         "cors",
         "error",
+        "is_async",
         "lambda_line",
         "missing",
         "parameter_lines",
@@ -54,6 +55,7 @@ class Route:
     def __init__(self, spec: HTTPTriggerSpec, template: PathTemplate, unsupported: str = "") -> None:
         self.spec = spec
         self.unsupported = unsupported
+        self.is_async = spec.invocation_mode == "async"
         # With a %b for the value of each of the template's variables.
         self.parameter_lines = b"".join(field(parameter_name(variable.name), b"%b") for variable in template.variables)
         # A Lambda handler's event has the variables' names in their own case, and the template of a route for one path.

@@ -15,7 +15,7 @@ FRESH_BYTES, FORK_BYTES = 32 * MIB, 8 * MIB
 LEAST_IDLE_BYTES = 1024 * MIB
 MAX_WORKERS = 4096
 # What a worker takes of the node's limits, with as much again left for calls.
-DESCRIPTORS_EACH, THREADS_EACH = 12, 16
+DESCRIPTORS_EACH, THREADS_EACH = 13, 16
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from pathlib import Path
 
 from fissile.agent.runtime.listeners import LISTENER
 from fissile.model.resources.function import FDK_SOCKET_DIR, FDK_USER
+from fissile.protocol.gateway import SOCKET, SOCKET_VARIABLE
 from fissile.workers.base import Unrunnable
 from fissile.workers.local.launch_spec import LaunchSpec
 from fissile.workers.local.process import Launch
@@ -28,6 +29,7 @@ from fissile.workers.local.variables import expand
 from fissile.workers.local.work_dirs import WorkerDirs
 
 PROGRAMS = ("podman", "docker")
+_API_DIR = "/run/fissile-api"
 _MARKER = "container-engine"
 PROXY_IMAGE = "localhost/fissile-port-proxy:empty"  # its files are this machine's, mounted
 _PROXY = Path(__file__).with_name("portproxy.py")
@@ -83,6 +85,10 @@ class Engine:
         else:
             before = self._proxy_wrapper(spec.port, folders)
             options.append(f"--network=container:{_proxy_name(name)}")
+        if self.shares_sockets():
+            folders.api.mkdir()
+            folders.api.chmod(0o755)
+            options += [f"--volume={folders.api}:{_API_DIR}:ro,Z", f"--env={SOCKET_VARIABLE}={_API_DIR}/{SOCKET}"]
         if self.is_podman:
             options.append("--http-proxy=false")
         if policy := {"Always": "always", "Never": "never"}.get(str(container.get("imagePullPolicy"))):

@@ -14,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import fissile
+from fissile.environments.catalog import SDK
 
 # What the built-in servers and build scripts run.
 _TOOLS = ("bash", "bundle", "cc", "composer", "git", "go", "make", "node", "npm", "php", "python3", "ruby")
@@ -50,7 +51,7 @@ _NAMES_BUILD_FILES = re.compile(
 def programs(command: Sequence[str]) -> list[Path]:
     """The system's, the node's Python, and wherever else the command and the built-in environments' tools are."""
     found = [Path(path) for name in (command[0], *_TOOLS) if (path := shutil.which(name)) and Path(path).is_absolute()]
-    paths = [*_matches(Path("/"), _SYSTEM), *map(Path, fissile.__path__), *found]
+    paths = [*_matches(Path("/"), _SYSTEM), *map(Path, fissile.__path__), SDK, *found]
     paths += [Path(sys.executable), Path(sysconfig.get_path("purelib"))]
     paths += [Path(word[2:]) for word in command if word.startswith("-I/")]  # Ruby's gems
     for file in Path("/etc/ld.so.conf.d").glob("*.conf"):

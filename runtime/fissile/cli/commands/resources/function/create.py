@@ -25,6 +25,16 @@ _SETTINGS = (
     Flag("minscale", "The fewest workers. Not for poolmgr", values.whole(0), default="1"),
     Flag("maxscale", "The most workers, otherwise --minscale. Not for poolmgr", values.whole(1)),
     Flag("targetcpu", "The CPU use, in percent, to scale at. Not for poolmgr", values.whole(1, 100)),
+    *flags.ASYNC,
+    Flag("state", "Give it the variables of Fission's state clients. The SDK needs none", values.switch),
+    Flag("state-keyspace", "The keyspace of its state, which others may share. Otherwise its name"),
+    Flag("state-max-keys", "The most keys. 0 is 10,000", values.whole(0)),
+    Flag("state-max-value-bytes", "The largest value. 0 is 256 KiB", values.whole(0)),
+    Flag("state-ttl", "How long a key lasts after a write. 0 is for ever", values.duration),
+    Flag(
+        "state-sticky-source", "Where the key is that picks a call's worker", values.choice("header", "queryparam", "")
+    ),
+    Flag("state-sticky-name", "That header or parameter"),
     *flags.META,
     *flags.WAIT,
 )
@@ -283,6 +293,8 @@ def _edit_settings(call: Invocation, raw: Json, *, creating: bool) -> None:
     edits.copy_flags(call, strategy, fields, creating=creating)
     _edit_scale(call, strategy)
     edits.set_provisioned(call, spec)
+    edits.set_async(call, spec)
+    edits.set_state(call, spec)
 
 
 def _edit_scale(call: Invocation, strategy: Json) -> None:

@@ -3,14 +3,11 @@
 import os
 import sys
 from pathlib import Path
-from urllib.parse import quote, urlencode
 
 from fissile.base.errors import UserError
-from fissile.cli.framework import flags, output, values
+from fissile.cli.common.calling import Request, send, suffix_of
+from fissile.cli.framework import flags, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
-from fissile.client.api import view
-from fissile.http.blocking import Truncated
-from fissile.model.kinds import FUNCTION
 from fissile.model.resources.httptrigger import METHODS
 
 commands = Commands(flags.FUNCTION_NAMESPACE)
@@ -27,48 +24,14 @@ commands = Commands(flags.FUNCTION_NAMESPACE)
     Flag("query/-q", "KEY=VALUE", repeat=True),
     Flag("subpath", "The path that the function sees"),
     Flag("timeout/-t", "How long to wait. Otherwise a cold start and the function's own timeout", values.duration),
+    Flag("async", "Store the call, and print its id for `fissile invocation result`", values.switch),
     Flag("dbtype", ""),
     example="fissile fn test --name hi -q name=Ada\n"
     "fissile fn test --name items --method POST -H Content-Type:application/json -b '{\"id\": 7}'",
 )
 def test(call: Invocation) -> int:
-    from fissile.client.router import call_function
-
-    spec = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"])).spec
-    with call_function(
-        call.api,
-        call.namespace,
-        call["name"],
-        method=call["method"],
-        suffix=_suffix(call["subpath"] or "", call["query"]),
-        headers=_headers(call),
-        body=_body(call),
-        timeout=call["timeout"] or spec.load_seconds + spec.call_seconds,
-    ) as reply:
-        output.trace("\n".join(f"{name}: {value}" for name, value in reply.headers.items()))
-        try:
-            output.write_bytes(iter(lambda: reply.read1(64 * 1024), b""), None)
-        except Truncated:
-            raise UserError("The reply broke off.", f"See `fissile fn describe --name {call['name']}`.") from None
-    if sys.stdout.isatty():  # or the prompt would follow the body on its line
-        print(flush=True)
-    if reply.status < 400:
-        return 0
-    from fissile.cli.common import logs
-
-    log = logs.excerpt(call, call["name"], 20) if reply.status >= 500 else ""
-    message = f"Function {call['name']!r} responded {reply.status} {reply.reason}."
-    output.error(f"{message} Its workers' last output:\n{log}" if log else message)
-    return 1
-
-
-def _suffix(subpath: str, query: list[str]) -> str:
-    path, _, own_query = subpath.partition("?")
-    if {".", ".."} & set(path.split("/")):
-        raise UserError(f"--subpath {subpath!r} has a `.` or `..` in it.", "Give the path in full.")
-    pairs = urlencode([os.fsencode(text).partition(b"=")[::2] for text in query])
-    joined = "&".join(filter(None, (quote(os.fsencode(own_query), safe="=&%+"), pairs)))
-    return (f"/{quote(os.fsencode(path.lstrip('/')), safe='/%')}" if path else "") + (f"?{joined}" if joined else "")
+    request = Request(call["method"], suffix_of(call["subpath"] or "", call["query"]), _headers(call), _body(call))
+    return send(call, call["name"], request, is_async=call["async"])
 
 
 def _headers(call: Invocation) -> dict[str, str]:

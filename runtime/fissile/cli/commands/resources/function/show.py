@@ -1,6 +1,8 @@
 """The `fn` commands that list, describe or delete Functions."""
 
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from fissile.base.errors import UserError
 from fissile.cli.common import pods
@@ -42,7 +44,9 @@ def describe(call: Invocation) -> None:
     )
     _section("Conditions", "\n".join(first_lines))
     _section("Triggers", "\n".join(_triggers(call, function)) or "None. `fissile fn test` calls it by name.")
-    _section("Calls", _calls(call, function))
+    periods, failures = _history(call, call["name"])
+    _section("Calls", "\n".join([*_calls(call, function), *periods]))
+    _section("Last failures", "\n".join(failures))
     try:
         workers = [pods.summary(pod) for pod in pods.of_function(call, call["name"])]
     except Forbidden:
@@ -139,14 +143,31 @@ def _triggers(call: Invocation, function: Function) -> Iterator[str]:
                 )
 
 
-def _calls(call: Invocation, function: Function) -> str:
+def _calls(call: Invocation, function: Function) -> Iterator[str]:
     from fissile.client.inspect import metrics
 
+    with suppress(metrics.MetricsUnavailable):
+        if (counted := metrics.read(call.api).get(function.key)) and counted.calls:
+            by_status = ", ".join(f"{count} with status {status}" for status, count in sorted(counted.statuses.items()))
+            yield f"{by_status}; {counted.cold_starts} cold starts (since the router started)"
+
+
+def _history(call: Invocation, name: str) -> tuple[list[str], list[str]]:
+    """Its calls in three periods, and its latest failures."""
+    from fissile.cli.common import history
+    from fissile.client.invocations import RouterApi
+
+    periods = []
     try:
-        counted = metrics.read(call.api).get(function.key)
-    except metrics.MetricsUnavailable:
-        return ""
-    if not counted or not counted.calls:
-        return ""
-    by_status = ", ".join(f"{count} with status {status}" for status, count in sorted(counted.statuses.items()))
-    return f"{by_status}; {counted.cold_starts} cold starts (since the router started)"
+        router = RouterApi(call.api, call.namespace)
+        for period, hours in (("hour", 1), ("day", 24), ("week", 168)):
+            for counts in map(history.counts_of, router.statistics(time.time() - hours * 3600, name)):
+                latency = f"p50 {history.latency(counts, 0.5)}, p99 {history.latency(counts, 0.99)}"
+                periods.append(f"Last {period}: {counts.calls} calls, {counts.errors} errors, {latency}")
+        failed = list(router.invocations(3, function=name, state="failed"))
+    except UserError as error:
+        return [f"Its history cannot be read. {error}"], []
+    return periods, [
+        f"{history.local_time(one.finished_at or one.created_at)}  {one.invocation_id}  {(one.error or '')[:200]}"
+        for one in failed
+    ]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import contextvars
+import json
 import logging
 import sys
 import tempfile
@@ -126,7 +127,15 @@ class FlaskStyle:
         finally:
             forks.end_if_child()
         # A plain decorator hides that the function under it is async.
-        return self._reactor.run_until_complete(result) if type(result) is CoroutineType else result
+        return self._as_reply(self._reactor.run_until_complete(result) if type(result) is CoroutineType else result)
+
+    def _as_reply(self, result: Any) -> Any:
+        """Flask takes no number. Nor None, which ends a job well, where a web page has surely been forgotten."""
+        if isinstance(result, int | float):
+            return self._app.response_class(json.dumps(result) + "\n", mimetype="application/json")
+        if result is None and (request := request_ids.current.get()) and request.header(b"x-fission-invocation-depth"):
+            return "", 204
+        return result
 
     def _fast_reply(self, request: Request, result: object) -> bytes | None:
         """The reply that Flask would make of the commonest results, without its Response object."""
@@ -134,10 +143,10 @@ class FlaskStyle:
             return replies.whole(request, 200, replies.HTML, result.encode())
         if type(result) is bytes:
             return replies.whole(request, 200, replies.HTML, result)
-        json = self._app.json
-        if type(result) in (dict, list) and type(json) is DefaultJSONProvider and json.compact is None:
-            text = json.dumps(result, separators=(",", ":")) + "\n"
-            return replies.whole(request, 200, json.mimetype.encode(), text.encode())
+        provider = self._app.json
+        if type(result) in (dict, list) and type(provider) is DefaultJSONProvider and provider.compact is None:
+            text = provider.dumps(result, separators=(",", ":")) + "\n"
+            return replies.whole(request, 200, provider.mimetype.encode(), text.encode())
         return None
 
     async def _reply_async(self, channel: Channel, request: Request, context: Any) -> None:
@@ -148,7 +157,7 @@ class FlaskStyle:
                 result = None if self._defers else app.preprocess_request()
                 if result is None:
                     result = self._function()
-                    result = await result if isinstance(result, Awaitable) else result
+                    result = self._as_reply(await result if isinstance(result, Awaitable) else result)
                 forks.end_if_child()
             except Exception as error:
                 forks.end_if_child()

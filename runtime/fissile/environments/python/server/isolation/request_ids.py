@@ -6,11 +6,8 @@ line that is written together with the one above it needs no mark of its own.
 
 import os
 import re
-from contextvars import ContextVar
 
-from ..connection import Request
-
-current: ContextVar[Request | None] = ContextVar("request", default=None)
+from ..connection import current as current
 
 _ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
 

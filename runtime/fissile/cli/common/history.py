@@ -1,0 +1,112 @@
+"""Prints invocations and statistics."""
+
+import math
+import textwrap
+from collections.abc import Iterable
+from contextlib import suppress
+from datetime import datetime
+from itertools import accumulate
+
+from fissile.base.errors import UserError
+from fissile.cli.framework import output
+from fissile.cli.framework.command import Invocation
+from fissile.client.inspect.metrics import CallCounts
+from fissile.model.kinds import FUNCTION
+from fissile.protocol.invocations import BUCKETS, ID_PREFIX, Description, Statistics
+from fissile.protocol.logs import LogQuery
+
+LOG_LINES = 40
+
+
+def table(calls: Iterable[Description], *, namespaces: bool) -> None:
+    headings = (
+        "ID",
+        "FUNCTION",
+        "TRIGGER",
+        "STATE",
+        "CREATED",
+        "TOOK",
+        "ATTEMPTS",
+        *["NAMESPACE"] * namespaces,
+        "ERROR",
+    )
+    rows = (
+        (
+            *(one.invocation_id.removeprefix(ID_PREFIX), one.function, one.trigger or one.kind, one.state),
+            *(local_time(one.created_at), _duration(one.history[-1].seconds) if one.history else "", one.attempts),
+            *[one.namespace] * namespaces,
+            textwrap.shorten(one.error or "", 100, placeholder="...") if one.state != "succeeded" else "",
+        )
+        for one in calls
+    )
+    output.table(headings, rows)
+
+
+def describe(call: Invocation, one: Description) -> None:
+    """With the last failure's traceback. Where the server sent none, that is among what the call printed."""
+    ended, waits = one.finished_at, one.next_attempt_at
+    logs = f"fissile logs {one.function} --namespace {one.namespace} --request-id {one.request_id}"
+    facts = {
+        "Invocation": one.invocation_id,
+        "Function": f"{one.namespace}/{one.function}",
+        "Trigger": one.trigger or one.kind,
+        "Request": f"{one.method} {one.path}".strip(),
+        "State": f"{one.state} ({one.reason})" if one.reason else one.state,
+        "Created": local_time(one.created_at),
+        "Ended": ended and local_time(ended),
+        "Starts": waits and local_time(waits),
+        "Error": one.error,
+        "Log": one.request_id and logs,
+    }
+    print(output.printable("\n".join(f"{f'{name}:':<12}{value}" for name, value in facts.items() if value)))
+    if not one.history:
+        return
+    print()
+    output.table(
+        ("STARTED", "TOOK", "STATUS", "REVISION", "WORKER", "ERROR"),
+        (
+            (local_time(run.started_at), _duration(run.seconds), run.status or "", run.revision, run.worker, run.error)
+            for run in one.history
+        ),
+    )
+    failure = next((run for run in reversed(one.history) if run.error), None)
+    if failure and (text := failure.traceback or _printed(call, one, failure.started_at)):
+        print(output.printable(f"\n{text.rstrip()}"))
+
+
+def counts_of(statistics: Statistics) -> CallCounts:
+    counts = CallCounts()
+    counts.statuses.update({200: statistics.calls - statistics.errors, 500: statistics.errors})
+    counts.within.update(dict(zip((*BUCKETS, math.inf), accumulate(statistics.buckets), strict=True)))
+    return counts
+
+
+def latency(counts: CallCounts, share: float) -> str:
+    seconds = counts.latency(share)
+    if seconds is None or math.isinf(seconds):
+        return "" if seconds is None else ">60s"
+    return f"<{seconds * 1000:g}ms" if seconds < 1 else f"<{seconds:g}s"
+
+
+def local_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
+
+
+def _duration(seconds: float) -> str:
+    return f"{seconds * 1000:.0f}ms" if seconds < 1 else f"{seconds:.1f}s"
+
+
+def _printed(call: Invocation, one: Description, since: float) -> str:
+    from fissile.cli.common import logs
+
+    with suppress(UserError):
+        function = call.api.get(FUNCTION, one.namespace, one.function)
+        query = LogQuery(
+            namespace=one.namespace,
+            function_uid=function["metadata"]["uid"],
+            count=LOG_LINES,
+            since=int((since - 5) * 1e9),  # clocks differ
+            request_id=one.request_id,
+        )
+        return "\n".join(entry.text for entry in logs.history(call, one.function, query, None))
+    return ""

@@ -1,0 +1,95 @@
+"""What is shown of a stored invocation: to the holder of its Location, to its namespace, and in Fission's formats.
+
+Nothing here reads the stored credentials. No I/O.
+"""
+
+import base64
+import re
+from typing import Any
+
+from fissile.model.conditions import timestamp
+from fissile.model.schema.fields import Json
+from fissile.protocol.invocations import ID_PREFIX, Description, Status
+from fissile.state.records import Invocation
+
+# Headers that are kept, as a retry needs them, and whose names suggest a secret.
+_SECRET_NAME = re.compile(r"token|pass|secret|auth|credential|signature|session|key$", re.I)
+
+
+def status(call: Invocation) -> Status:
+    return Status(**_public(call))
+
+
+def description(call: Invocation) -> Description:
+    terms, progress = call.terms, call.progress
+    # The last attempt may know more, unless the call has since been cancelled or has waited in vain.
+    last = progress.history[-1] if progress.attempts and progress.history else None
+    shown = _public(call)
+    if last and last.error and progress.error.startswith("the function responded"):
+        shown["error"] = last.error
+    return Description(
+        **shown,
+        namespace=call.namespace,
+        function=call.function,
+        kind=call.kind,
+        trigger=call.source,
+        method=terms.method,
+        path=terms.path,
+        request_id=(last and last.request_id) or terms.request_id,
+        depth=terms.depth,
+        reason=progress.reason,
+        history=progress.history,
+    )
+
+
+def dead_letter(call: Invocation) -> Json:
+    return {
+        "id": ID_PREFIX + call.id,
+        "namespace": call.namespace,
+        "function": call.function,
+        "reason": call.progress.reason,
+        "attempts": call.progress.attempts,
+        "enqueuedAt": timestamp(call.terms.created),
+        "diedAt": timestamp(call.due),
+    }
+
+
+def envelope(call: Invocation) -> Json:
+    request, policy = call.request, call.terms.policy
+    assert request and policy
+    path, _, query = request.target.decode(errors="replace").partition("?")
+    lines = (line.partition(":") for line in request.fields.decode(errors="replace").split("\r\n") if line)
+    body = request.body
+    destinations = {"onSuccess": policy.on_success, "onFailure": policy.on_failure}
+    return {
+        "version": "1.0",
+        "namespace": call.namespace,
+        "function": call.function,
+        "method": call.terms.method,
+        "path": path,
+        "query": query,
+        "headers": {name: "***" if _SECRET_NAME.search(name) else value.strip() for name, _, value in lines},
+        **(
+            {"bodyOmitted": True, "bodyBytes": body.size}
+            if body.payload
+            else {"body": base64.b64encode(body.data).decode()}
+        ),
+        "enqueueTime": timestamp(call.terms.created),
+        "depth": call.terms.depth,
+        "policy": {"maxAttempts": policy.attempts, "maxAge": f"{policy.max_age:g}s"},
+        **{key: {"function": name} for key, name in destinations.items() if name},
+    }
+
+
+def _public(call: Invocation) -> dict[str, Any]:
+    progress = call.progress
+    return {
+        "invocation_id": ID_PREFIX + call.id,
+        "state": call.state,
+        "created_at": call.terms.created,
+        "attempts": progress.attempts + (call.state == "running"),
+        "next_attempt_at": call.due if call.state == "queued" else None,
+        "finished_at": call.due if call.is_finished else None,
+        "status_code": (progress.attempts and progress.history and progress.history[-1].status) or None,
+        "error": progress.error or None,
+    }

@@ -1,0 +1,137 @@
+"""State in SQLite. One thread owns the connection, and commits all the operations that wait together."""
+
+import asyncio
+import json
+import os
+import queue
+import re
+import sqlite3
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+from fissile.state import schema
+from fissile.state.base import Operation, StateUnavailable, Steps, T
+
+APPLICATION_ID = 0x46534C49  # "FSLI"
+OPERATIONS_PER_COMMIT = 64
+
+_Job = tuple[Operation[Any], asyncio.Future[Any]]
+_Result = tuple[Any, Exception | None]
+
+
+@lru_cache(256)
+def translate(text: str) -> str:
+    """SQLite has one writer, so it needs no row locks. It has no arrays, so a list is passed as JSON."""
+    text = re.sub(r'FOR UPDATE( SKIP LOCKED)?|COLLATE "C"', "", text).replace("BYTEA", "BLOB")
+    return re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", text).replace("$", "?")
+
+
+def connect(path: Path, migrations: Sequence[schema.Migration] = schema.MIGRATIONS) -> sqlite3.Connection:
+    """Blocks. Raises OSError, sqlite3.Error or StateUnavailable."""
+    if not path.exists():
+        # It holds callers' credentials. SQLite gives its side files the same mode.
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+    connection = sqlite3.connect(path, isolation_level=None)
+    try:
+        is_empty = not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
+        if not is_empty and connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise StateUnavailable("it is another program's database")
+        # On macOS, fsync alone stops at the drive's cache.
+        for setting in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
+            connection.execute(f"PRAGMA {setting}")
+        connection.execute("BEGIN IMMEDIATE")
+        if is_empty:
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        _follow(connection, schema.migrate("sqlite", migrations))
+        connection.execute("COMMIT")
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+class SqliteState:
+    """An async context manager. The file is opened on first use, and again after an error."""
+
+    def __init__(self, path: Path, migrations: Sequence[schema.Migration] = schema.MIGRATIONS) -> None:
+        self._path, self._migrations = path, migrations
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._connection: sqlite3.Connection | None = None
+        self._thread = threading.Thread(target=self._work, name="state", daemon=True)
+
+    async def __aenter__(self) -> Self:
+        self._loop = asyncio.get_running_loop()
+        self._thread.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._jobs.put(None)
+        await asyncio.to_thread(self._thread.join)
+
+    async def run(self, operation: Operation[T]) -> T:
+        done: asyncio.Future[T] = self._loop.create_future()
+        self._jobs.put((operation, done))
+        return await done
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            jobs = [job]
+            while len(jobs) < OPERATIONS_PER_COMMIT and not self._jobs.empty():
+                if (job := self._jobs.get()) is None:
+                    self._jobs.put(None)
+                    break
+                jobs.append(job)
+            results = self._commit([operation for operation, _ in jobs])
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(_deliver, jobs, results)
+        self._close()
+
+    def _commit(self, operations: list[Operation[Any]]) -> list[_Result]:
+        try:
+            db = self._connection = self._connection or connect(self._path, self._migrations)
+            db.execute("BEGIN IMMEDIATE" if any(operation.writes for operation in operations) else "BEGIN")
+            results: list[_Result] = [(_follow(db, operation.steps()), None) for operation in operations]
+            db.execute("COMMIT")
+        except Exception as error:
+            self._close()  # which rolls back
+            if len(operations) > 1:  # a full disk must not fail the reads, nor one bad operation the others
+                return [self._commit([operation])[0] for operation in operations]
+            if isinstance(error, sqlite3.Error | OSError | StateUnavailable):
+                return [(None, StateUnavailable(f"{self._path}: {error}"))]
+            return [(None, error)]
+        return results
+
+    def _close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+
+
+def _follow(connection: sqlite3.Connection, steps: Steps[T]) -> T:
+    try:
+        statement = next(steps)
+        while True:
+            text, values, is_many = statement
+            if is_many:
+                cursor = connection.executemany(translate(text), values)
+            else:
+                bound = [json.dumps(value) if type(value) is list else value for value in values]
+                cursor = connection.execute(translate(text), bound)
+            statement = steps.send(cursor.fetchall())
+    except StopIteration as end:
+        result: T = end.value
+        return result
+
+
+def _deliver(jobs: list[_Job], results: list[_Result]) -> None:
+    for (_, done), (result, error) in zip(jobs, results, strict=True):
+        if done.cancelled():
+            continue
+        if error:
+            done.set_exception(error)
+        else:
+            done.set_result(result)
