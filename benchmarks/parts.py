@@ -60,5 +60,7 @@ PARTS = {
     "commands": Part("commands:run", NODE),
     "profile": Part("profile:run", OURS),
     "queues": Part("queues:run", NODE, NODE),
+    "durable": Part("durable:run", NODE, NODE, is_tuned=False, seconds=600),
+    "backlog": Part("durable:backlog", NODE, seconds=1200),
     "idle": Part("idle:run", OURS),
 }

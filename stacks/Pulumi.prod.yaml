@@ -49,6 +49,8 @@ config:
     s3:
       bucket: example-fissile-prod # yours
       keepOnDestroy: true
+  fissile:database:
+    engine: postgres # one pod with a volume. For failover, name your own server in existingSecret
   fissile:logs:
     enabled: true
     influxdb:

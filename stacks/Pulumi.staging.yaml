@@ -28,5 +28,7 @@ config:
     s3:
       bucket: example-fissile-staging # yours
       keepOnDestroy: false
+  fissile:database:
+    engine: postgres # or your own, with existingSecret
   fissile:keda:
     mode: install

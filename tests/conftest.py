@@ -1,6 +1,7 @@
 import signal
 
 from tests.support.node import node, start_node  # noqa: F401
+from tests.support.postgres import postgres  # noqa: F401
 from tests.support.registry import registry  # noqa: F401
 from tests.support.shell import fissile  # noqa: F401
 from tests.support.site import site  # noqa: F401

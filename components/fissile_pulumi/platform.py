@@ -21,6 +21,7 @@ from fissile_pulumi.monitoring import Monitoring, MonitoringArgs
 from fissile_pulumi.objects import Component, inventory_of
 from fissile_pulumi.parts.builder import BuilderManager, BuilderManagerArgs
 from fissile_pulumi.parts.canary import CanaryService, CanaryServiceArgs
+from fissile_pulumi.parts.database import Database, DatabaseArgs
 from fissile_pulumi.parts.executor import Executor, ExecutorArgs
 from fissile_pulumi.parts.fn import FnApi, FnApiArgs
 from fissile_pulumi.parts.influxdb import check_volume
@@ -30,7 +31,7 @@ from fissile_pulumi.parts.mqtrigger import QueueTriggers, QueueTriggersArgs
 from fissile_pulumi.parts.part import Part, plain_part
 from fissile_pulumi.parts.relay import Relay
 from fissile_pulumi.parts.router import Router, RouterArgs
-from fissile_pulumi.parts.storage import Storage, StorageArgs
+from fissile_pulumi.parts.storage import Storage, StorageArgs, for_one_pod
 from fissile_pulumi.parts.timer import Timer, TimerArgs
 from fissile_pulumi.parts.webhook import Webhook, WebhookArgs
 from fissile_pulumi.providers import cluster_of
@@ -49,7 +50,7 @@ from fissile_pulumi.tenant import Install, ServedNamespace, Tenant
 
 # These roles have components of their own. Any other gets a plain one, and settings under its name.
 _WITH_COMPONENTS = (
-    "buildermgr canary executor fnapi kubewatcher logger logreader mqtrigger router storagesvc timer webhook"
+    "buildermgr canary executor fnapi kubewatcher logger logreader mqtrigger router statestore storagesvc timer webhook"
 )
 _PLAIN_PARTS = {name: plain_part(role) for name, role in ROLES.items() if name not in _WITH_COMPONENTS.split()}
 
@@ -78,6 +79,7 @@ class PlatformArgs(_WithPlainParts, frozen=True, kw_only=True):
     canary: CanaryServiceArgs = CanaryServiceArgs()
     fn: FnApiArgs = FnApiArgs()
     archives: ArchivesArgs = ArchivesArgs()
+    database: DatabaseArgs = DatabaseArgs()
     logs: LogsArgs = LogsArgs()
     keda: KedaSettings = KedaSettings()
     monitoring: MonitoringArgs = MonitoringArgs()
@@ -140,6 +142,13 @@ class Platform(Component):
         self.foundation = foundation = Foundation(name, args, self.child())
         self.archives = archives = Archives(f"{name}-archives", foundation, args.archives, self.child())
 
+        # Where storage has one pod with a volume anyway, SQLite is served from it, which saves a process.
+        shares_pod = for_one_pod(args.archives)
+        self.database = database = Database(
+            f"{name}-database", foundation, args.database, hosted=shares_pod, opts=self.child()
+        )
+        statestore = [database.statestore] if database.statestore else []
+
         def part(class_: Callable[..., Part], key: str, **more: object) -> Part:
             """One that the compact layout colocates with the router. `key` names its settings."""
             hosted = args.layout == "compact"
@@ -153,7 +162,14 @@ class Platform(Component):
             part(Timer, "timer"),
             part(KubeWatcher, "kubewatcher"),
             part(CanaryService, "canary"),
-            Storage(f"{name}-storagesvc", foundation, archives, args.storagesvc, opts=self.child()),
+            Storage(
+                f"{name}-storagesvc",
+                foundation,
+                archives,
+                args.storagesvc,
+                guests=statestore if shares_pod else [],
+                opts=self.child(),
+            ),
             *(part(plain, key) for key, plain in _PLAIN_PARTS.items()),
             *([part(FnApi, "fn")] if args.fn.enabled else []),
         ]
@@ -163,8 +179,10 @@ class Platform(Component):
         else:
             check_volume(foundation, None)
         colocated = [one for one in parts if one.hosted]
-        self.router = router = Router(f"{name}-router", foundation, args.router, guests=colocated, opts=self.child())
-        parts.insert(0, router)
+        self.router = router = Router(
+            f"{name}-router", foundation, args.router, guests=colocated, database=database, opts=self.child()
+        )
+        parts = [router, *parts, *statestore]
 
         served = self._serve(args, parts)
         found = self.add_all(tenancy.directory(args.namespace, router.url, __version__, args.images.pythons()), parts)
@@ -173,7 +191,9 @@ class Platform(Component):
         after = self.child([*parts, *([logs.logger] if logs else [])])
         watched = Monitoring(f"{name}-monitoring", foundation, args.monitoring, beside=beside, opts=after)
         keda = self._keda(args, [*served, *found, watched])
-        self.guard([self._guard_user_data(args, [archives, *keda, *served, *found, watched])], protect=args.protect)
+        self.guard(
+            [self._guard_user_data(args, [archives, database, *keda, *served, *found, watched])], protect=args.protect
+        )
 
         self.namespace, self.router_url, self.password = foundation.namespace, router.url, router.password
         self.bucket = archives.bucket.name if archives.bucket else None
@@ -282,6 +302,7 @@ class Platform(Component):
             "runsIn": {part.role.name: part.workload.metadata["name"] for part in parts},
             "serves": "all namespaces" if args.all_namespaces else ", ".join(served),
             "archives": Output.concat("bucket ", self.bucket) if self.bucket else f"claim {self.archives.claim}",
+            "database": self.database.place,
             "keda": args.keda.mode,
             "protected": args.protect,
             "isolated": self.foundation.isolated,

@@ -156,7 +156,7 @@ def test_spec_apply_waits_and_keeps_a_rollback_until_there_is_new_code(fissile, 
 
 
 def test_the_platform_commands(fissile, live):
-    assert [line.split()[1] for line in fissile("check").out.splitlines()[1:]] == ["ok"] * 4
+    assert [line.split()[1] for line in fissile("check").out.splitlines()[1:]] == ["ok"] * 5
     client, server = (line.split()[1] for line in fissile("version").out.splitlines())
     assert client == server
     assert "has no login" in fissile.refuses("token create --username a --password b")

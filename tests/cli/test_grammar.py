@@ -10,7 +10,7 @@ from fissile.base.errors import UserError
 from fissile.cli.framework import dispatch, values
 from fissile.cli.framework.command import Argument, Command, Flag
 from fissile.cli.framework.grammar import parse
-from tests.cli.tour import every_command
+from tests.cli.tour import command_of, every_command
 
 FLAGS = (
     Flag("name", "a"),
@@ -96,8 +96,8 @@ def test_every_command_has_help_whose_examples_parse(fissile, command):
     for line in found.example.replace("\\\n", " ").splitlines():
         if line.startswith("fissile ") and "|" not in line:
             group, *words = shlex.split(line, comments=True)[1:]
-            by_name = dispatch.load(group).by_name
-            parse(by_name[""] if "" in by_name else by_name[words.pop(0)], words, line)
+            named = command_of(" ".join([group, *words])).partition(" ")[2]
+            parse(dispatch.load(group).by_name[named], words[len(named.split()) :], line)
 
 
 @pytest.mark.parametrize(

@@ -78,6 +78,23 @@ fn revisions --name one => ^one-.*\n^one-
 fn rollback --name one => one-
 fn test --name one => ^one$
 
+fn test --name one --async => ^invocationId: (?P<call>\S+)$
+invocation result $call => ^one$
+invocation get $call => ^State: +succeeded$
+invocation list --function one => ^\w{32} +one +async +succeeded
+! invocation retry $call => Only an async call that has failed
+fn test --name one --async -H X-Fissile-Delay:1h => ^invocationId: (?P<later>\S+)$
+invocation cancel $later => cancelled
+fn dlq list => ^ID +FUNCTION
+! fn dlq show --id $call => no such invocation
+fn dlq redrive --all => Queued \d+ again
+fn dlq purge --yes => Deleted \d+
+fn state set --name one --key visits --value 7 => version: \d
+fn state get --name one --key visits => ^7
+fn state list --name one => ^visits$
+fn state delete --name one --key visits => deleted
+exec -- sh -c 'test -S "$$FISSILE_API_SOCKET"' => \A
+
 fn runc --name box $admin --image $busybox --port 8000 --command httpd --args '-fp8000 -h /etc' --period 1 => serves
 fn test --name box $admin --subpath hosts => localhost
 fn update-container --name box $admin --args '-fp8000 -h /' => serves revision
@@ -129,7 +146,8 @@ tt showschedule --cron @yearly => -01-01T00:00:00
 tt create --name tick --function one --cron @yearly => created
 tt update --name tick --cron '@every 1s' => updated
 tt wait --name tick --for condition=Delivered => Delivered is True
-tt get --name tick => @every 1s
+tt run --name tick => ^one$
+tt get --name tick => ^\w{32} +one +timer/tick +succeeded
 tt list => ^tick\s
 tt delete --name tick => deleted
 
@@ -181,8 +199,9 @@ def steps(target):
 
 def command_of(line):
     """Its full name, whatever aliases the line has."""
-    group, verb, *_ = [*line.split(), ""]
+    group, verb, second, *_ = [*line.split(), "", ""]
     by_name = dispatch.load(group).by_name
+    verb = verb if verb in by_name else f"{verb} {second}"
     return f"{groups.modules()[group]} {by_name['' if '' in by_name else verb].names[0]}".strip()
 
 

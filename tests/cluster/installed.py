@@ -18,6 +18,7 @@ from fissile.settings.workers import WORKER_LABEL
 from tests.cluster.logstack import log_settings
 from tests.harness import engine
 from tests.harness.shell import ROOT
+from tests.support import postgres
 from tests.support.site import Site
 from tests.support.waiting import wait_for
 
@@ -43,6 +44,7 @@ def open_install(cluster, folder, name, repository, aws=None, *, project=ROOT, c
     else:
         team["ingress"] = {"hosts": ["*.team.test"], "tlsSecrets": ["team-tls"]}
         config["archives"] = {"s3": {"endpoint": aws.endpoint, "region": "us-east-1", "accessKeyId": aws.keys[0]}}
+        config["database"] = {"image": postgres.image(cluster), **_SMALL}
         config["keda"] = {
             "operatorImage": cluster.images.program("keda-operator", "/keda"),
             "adapterImage": cluster.images.program("keda-adapter", "/keda-adapter"),

@@ -165,22 +165,21 @@ async def test_a_call_by_name_is_an_http_request_with_the_platforms_own_errors(s
     assert (reply.status, reply.json["component"]) == (502, "worker")
 
 
-async def test_a_detached_call_is_answered_once_a_worker_has_it_and_a_drain_waits_for_it(site, router):
+async def test_a_detached_call_is_stored_and_outlives_its_router(site, router):
     worker = await fdk(site)
     detached = {"Fn-Invoke-Type": "detached"}
-    first = await router.ask(worker.url, "POST", json={"hold": "first"}, headers=detached)
-    assert (first.status, first.body, worker.finished) == (202, b"", 0) and first.headers["Fn-Call-Id"]
-    second = router.begin(worker.url, json={"hold": "second"}, headers=detached)
-    await router.holds(2)
-    assert not second.done()
-    site.release("first")
-    assert (await second).status == 202
+    first, second = [await router.ask(worker.url, "POST", json={"hold": word}, headers=detached) for word in "ab"]
+    assert (first.status, first.body, second.status, worker.finished) == (202, b"", 202, 0)
+    assert first.headers["Fn-Call-Id"] != second.headers["Fn-Call-Id"]
+    await eventually(lambda: worker.calls == 1)
     drained = asyncio.ensure_future(asyncio.gather(*(drain() for drain in router.context.drains)))
-    await eventually(lambda: worker.calls == 2)
-    assert not drained.done()
-    site.release("second")
+    site.release("a")
     await drained
-    assert worker.finished == 2
+    assert (worker.calls, worker.finished) == (1, 1)
+    await router.kill()
+    site.release("b")
+    result = await (await site.start_router()).ask(second.headers["Location"] + "/result?wait=20")
+    assert (result.status, result.headers["X-Fissile-State"], worker.finished) == (200, "succeeded", 2)
 
 
 async def test_a_caller_who_leaves_while_waiting_is_never_run(site, router):

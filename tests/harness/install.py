@@ -40,6 +40,7 @@ APT = {
     "node": "nodejs",
     "npm": "npm",
     "openssl": "openssl",
+    "pg_ctlcluster": "postgresql",
     "php": "php-cli php-guzzlehttp-psr7 php-monolog",
     "podman": "podman runc",  # else Debian picks crun, which refuses hybrid cgroups
     "prometheus": "prometheus",

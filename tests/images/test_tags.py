@@ -12,6 +12,7 @@ def package(tmp_path, monkeypatch):
     """A copy of the source tree, to edit."""
     copy = tmp_path / "runtime" / "fissile"
     shutil.copytree(catalog.PACKAGE, copy, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(catalog.PACKAGE.with_name("fissile_sdk"), copy.with_name("fissile_sdk"))
     for name in ("pyproject.toml", "constraints.txt"):
         shutil.copy(catalog.PACKAGE.parent.parent / name, tmp_path)
     monkeypatch.setattr(catalog, "PACKAGE", copy)

@@ -18,8 +18,12 @@ DB = {"namespace": "team", "name": "db"}
     [
         (kinds.FUNCTION, FUNCTION | {"envFrom": [{"secretRef": {"name": "db"}}]}, ["spec.envFrom"]),
         (kinds.FUNCTION, FUNCTION | {"envFrom": [], "invocation": {}, "state": None}, []),
-        (kinds.FUNCTION, FUNCTION | {"state": {}}, ["spec.state"]),
-        (kinds.FUNCTION, FUNCTION | {"invocation": {"maxAge": "1h"}}, ["spec.invocation"]),
+        (kinds.FUNCTION, FUNCTION | {"state": {}, "invocation": {"maxAge": "1h"}}, []),
+        (
+            kinds.FUNCTION,
+            FUNCTION | {"invocation": {"onFailure": {"topic": {"messageQueueType": "kafka", "topic": "t"}}}},
+            ["spec.invocation.onFailure.topic"],
+        ),
         (kinds.FUNCTION, FUNCTION | {"streaming": {"protocol": "auto", "idleTimeoutSeconds": 60}}, []),
         (kinds.FUNCTION, FUNCTION | {"streaming": {"idleTimeoutSeconds": 600}}, ["spec.streaming"]),
         (kinds.FUNCTION, FUNCTION | {"streaming": {"maxDurationSeconds": 90}}, ["spec.streaming"]),
@@ -36,7 +40,7 @@ DB = {"namespace": "team", "name": "db"}
             TIMER | {"functionref": {"type": "name", "name": "a", "alias": "", "version": "a-v1"}},
             ["spec.functionref.version"],
         ),
-        (kinds.FUNCTION, {"state": {}}, []),
+        (kinds.FUNCTION, {"envFrom": [{"secretRef": {"name": "db"}}]}, []),
     ],
 )
 def test_only_values_that_change_behaviour_are_unsupported(kind, spec, paths):

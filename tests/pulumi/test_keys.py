@@ -91,7 +91,7 @@ def test_the_compact_layout_has_the_keys_of_the_roles_that_share_a_pod(split):
         split, "fnapi"
     )
     assert (list(files_of(compact, "storagesvc")), files_of(split, "webhook"), files_of(split, "canary")) == (
-        ["archives"],
+        ["archives", "state"],
         {},
         {},
     )

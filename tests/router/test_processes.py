@@ -31,7 +31,9 @@ from fissile.node.cluster import ClusterPlatform
 from fissile.node.process import run_until_signal
 from fissile.settings.storage import ArchivePlace
 from fissile.services.context import Context
+from fissile.services.router.invocations.database import open_database
 from fissile.services.router.service import Router
+from fissile.settings.invocations import InvocationSettings
 from fissile.store.rest import RestStore
 
 async def main(url, keys, worker, pid_file, tls):
@@ -46,8 +48,9 @@ async def main(url, keys, worker, pid_file, tls):
         platform = ClusterPlatform(common.namespace, store, keys, ArchivePlace())
         roles = frozenset(["router"])
         context = Context(settings=common, platform=platform, store=store, keys=keys, roles=roles, identity="sibling")
-        router = Router(context, directory, SimpleNamespace(report=never), settings)
-        await run_until_signal(context, {"shared": context.run(), "router": router.run()})
+        async with open_database(context, InvocationSettings(enabled=False)) as database:
+            router = Router(context, directory, SimpleNamespace(report=never), settings, database)
+            await run_until_signal(context, {"shared": context.run(), "router": router.run()})
 
 uvloop.run(main(*pickle.loads(bytes.fromhex(sys.argv[1]))))
 """

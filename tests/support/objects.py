@@ -387,5 +387,18 @@ ADMISSION = [
         for kind in (TIME_TRIGGER, WATCH_TRIGGER)
         for retries, fault in (("1000", None), ("1001", "metadata.annotations[fissile.dev/max-retries]"))
     ),
+    *(
+        Row(kind, {"metadata.annotations": {"fissile.dev/invocation-mode": mode}}, fault)
+        for kind in (TIME_TRIGGER, WATCH_TRIGGER, QUEUE_TRIGGER)
+        for mode, fault in (("async", None), ("later", "metadata.annotations[fissile.dev/invocation-mode]"))
+    ),
+    *_field(FUNCTION, "spec.invocation.maxAge", ["168h", "1h30m"], ["169h", "-1s", "soon"]),
+    *_field(
+        FUNCTION, "spec.invocation.retry.backoffCap", ["2s"], ["1s"], **{"spec.invocation.retry.backoffBase": "2s"}
+    ),
+    *_field(
+        FUNCTION, "spec.invocation.onFailure.function", [{"type": "name", "name": "a"}], [{"type": "name", "name": ""}]
+    ),
+    *_field(FUNCTION, "spec.state.defaultTTL", ["0s", "720h"], ["-1s", "30"]),
     *_field(WATCH_TRIGGER, "spec.labelselector", [{"app.io/tier": "web"}], [{"a b": "c"}, {"a": "b,c"}]),
 ]

@@ -25,11 +25,14 @@ from fissile.node.cluster import ClusterPlatform
 from fissile.node.standalone import NodeWorkers, StandalonePlatform
 from fissile.protocol.capacity import HOLD_SECONDS, CapacityUnavailable, EndpointSet, WorkerAddress
 from fissile.services.context import Context
+from fissile.services.router.invocations.database import Database
 from fissile.services.router.service import Router
 from fissile.settings import CommonSettings
 from fissile.settings.home import Home
+from fissile.settings.invocations import InvocationSettings
 from fissile.settings.router import RouterSettings
 from fissile.settings.storage import ArchivePlace
+from fissile.state.sqlite import SqliteState
 from fissile.store.sqlite import SqliteStore
 from fissile.workers.base import Worker, WorkerFeed
 from tests.support.agents import running_agent
@@ -128,6 +131,7 @@ class RunningRouter:
 
 class Site:
     def __init__(self, folder, stack, store, directory, capacity):
+        self.state = None
         self.folder, self.stack, self.store, self.directory, self.capacity = folder, stack, store, directory, capacity
         self.numbers = itertools.count(1)
         self.routers = []
@@ -139,7 +143,7 @@ class Site:
         workers = NodeWorkers(self.directory, getattr(self.directory, "agents", {}), self.directory)
         return Context(
             settings=common,
-            platform=StandalonePlatform(Home(self.folder), *shared, ("127.0.0.1", port), workers)
+            platform=StandalonePlatform(Home(self.folder), *shared, ("127.0.0.1", port), workers, self.state)
             if embedded
             else ClusterPlatform(*shared),
             store=self.store,
@@ -149,11 +153,15 @@ class Site:
         )
 
     async def start_router(self, context=None, *, wait=True, **settings):
+        self.state = self.state or await self.stack.enter_async_context(SqliteState(self.folder / "invocations.db"))
         context = context or self.context("router")
         settings = RouterSettings(**{"port": 0, "internal_port": 0} | settings)
         connector = aiohttp.TCPConnector(limit=0)
         session = await self.stack.enter_async_context(aiohttp.ClientSession(connector=connector))
-        router = RunningRouter(context, Router(context, self.directory, self.capacity, settings), session)
+        database = Database(
+            InvocationSettings(), self.state, None, is_private=False
+        )  # with no storage for large bodies
+        router = RunningRouter(context, Router(context, self.directory, self.capacity, settings, database), session)
         self.stack.push_async_callback(router.kill)
         self.routers.append(router)
         return await router.ready() if wait else router

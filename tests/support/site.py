@@ -231,14 +231,19 @@ class Gate:
         for connection, _ in self._held if index is None else [self._held[index]]:
             connection.close()
 
+    def let_through(self):
+        """Lets go of all that have come, and gives their workers."""
+        held = self.holding()
+        self.release()
+        return held
+
     def drain(self, replies):
         """Lets each call through as it comes. Returns the replies, and the most calls that were here at once."""
         most = 0
 
         def all_answered():
             nonlocal most
-            most = max(most, len(self.holding()))
-            self.release()
+            most = max(most, len(self.let_through()))
             return all(reply.done() for reply in replies)
 
         self._site.until(all_answered, "the calls to end")

@@ -24,7 +24,7 @@ class World:
         self.namespace, self.dispatcher, self.failure, self.failed = namespace, dispatcher or self, "undelivered", []
         self.store, self.seen, self.bodies, self.failing, self.go = store, [], {}, set(), asyncio.Event()
 
-    async def call(self, _trigger, function, headers, body):
+    async def call(self, _trigger, function, headers, body, fields):
         raw = json.loads(body)
         name = raw["metadata"]["name"]
         if function == "slow":

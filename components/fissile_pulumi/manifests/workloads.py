@@ -64,6 +64,13 @@ def stateful_set(namespace: str, name: str, replicas: int, metadata: Json, pod: 
     return manifest("apps/v1", "StatefulSet", namespace, name, labels=labels, annotations=_ROLLOUT, spec=spec)
 
 
+def third_party_server(install: FoundationArgs, name: str, pod: Json) -> Json:
+    """Not labelled as part of the platform: those pods are scraped for metrics, and trusted by network policies."""
+    labels = {**install.pods.labels, **install.mesh_labels(), **role_selector(name), **selector(name)}
+    metadata = present(labels=labels, annotations=install.pods.annotations)
+    return stateful_set(install.namespace, name, 1, metadata, pod | placement(install))
+
+
 def placement(install: FoundationArgs) -> Json:
     """The PodSpec fields that any pod of the platform has."""
     pods = install.pods

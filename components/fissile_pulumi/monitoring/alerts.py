@@ -35,6 +35,14 @@ def _of_platform() -> list[Json]:
             "Run `kubectl logs -n {{ $labels.namespace }} {{ $labels.pod }}`, and check the bucket or the volume.",
         ),
         _alert(
+            "DatabaseDown",
+            "fissile_database_up == 0",
+            5,
+            "Pod {{ $labels.pod }} cannot reach the database, so async calls are refused and state fails",
+            "Run `fissile check`.",
+            "critical",
+        ),
+        _alert(
             "LogsLost",
             "increase(fissile_logger_dropped_bytes_total[15m]) > 0"
             " or increase(fissile_logger_refused_writes_total[15m]) > 0",
@@ -69,6 +77,20 @@ def _of_functions(failing_percent: int) -> list[Json]:
             f"Raise its concurrency, or the namespace's quota. {_DESCRIBE}",
         ),
         _alert(
+            "AsyncBacklog",
+            "max by (function_namespace, function_name) (fission_async_oldest_age_seconds) > 1800",
+            5,
+            f"{_FUNCTION} has async calls that have been due for half an hour",
+            f"Raise its concurrency, or the namespace's quota. {_DESCRIBE}",
+        ),
+        _alert(
+            "DeadLetters",
+            _new_counts(BY_FUNCTION, "fission_async_dlq_total"),
+            1,
+            f"{_FUNCTION} has async calls that were given up",
+            "Run `fissile fn dlq list -n {{ $labels.function_namespace }} --function {{ $labels.function_name }}`.",
+        ),
+        _alert(
             "FunctionCannotStart",
             f"{starts('cold_start_errors')} unless {starts('cold_starts')}",
             15,  # longer than the window, so one bad deploy is not enough
@@ -78,13 +100,17 @@ def _of_functions(failing_percent: int) -> list[Json]:
     ]
 
 
+def _new_counts(grouping: str, series: str) -> str:
+    """A series begins with its first count, which `increase` would miss."""
+    return f"{grouping} (increase({series}[1h]) > 0 or ({series} unless {series} offset 1h))"
+
+
 def _of_triggers() -> list[Json]:
     def ticks(outcome: str) -> str:
         return f'{BY_TRIGGER} (increase(fissile_timer_calls_total{{outcome{outcome}"delivered"}}[1h])) > 0'
 
     def skips(series: str) -> str:
-        # A series begins with its first count, which `increase` would miss.
-        return f"{BY_TRIGGER} (increase({series}[1h]) > 0 or ({series} unless {series} offset 1h))"
+        return _new_counts(BY_TRIGGER, series)
 
     def get(group: str, of: str = "trigger") -> str:
         where = f"-n {{{{ $labels.{of}_namespace }}}} --name {{{{ $labels.{of}_name }}}}"

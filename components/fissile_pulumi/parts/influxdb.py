@@ -151,7 +151,4 @@ def _server(install: FoundationArgs, args: InfluxDbArgs) -> Json:
         "containers": [container],
         "volumes": [{"name": "data", **claim}, {"name": "tmp", "emptyDir": {}}],
     }
-    # Not labelled as part of the platform: those pods are scraped for metrics, and trusted by network policies.
-    labels = {**install.pods.labels, **install.mesh_labels(), **role_selector(NAME), "svc": NAME}
-    metadata = present(labels=labels, annotations=install.pods.annotations)
-    return workloads.stateful_set(install.namespace, NAME, 1, metadata, pod | workloads.placement(install))
+    return workloads.third_party_server(install, NAME, pod)

@@ -15,6 +15,7 @@ from fissile.model.schema.fields import Json
 from fissile.settings import CommonSettings, router
 from fissile.settings.executor import EXECUTOR_PORT
 from fissile.settings.fn import PORT as FN_PORT
+from fissile.settings.invocations import InvocationSettings
 from fissile.settings.role import allow
 from fissile.settings.router import ROUTER, Login, RouterSettings, TlsListener
 from fissile.settings.webhook import WebhookSettings
@@ -22,6 +23,7 @@ from fissile_pulumi.foundation import Foundation
 from fissile_pulumi.manifests import access, secrets
 from fissile_pulumi.manifests.role import ConfiguredRole, Mount, Service
 from fissile_pulumi.parts import router_tls
+from fissile_pulumi.parts.database import Database
 from fissile_pulumi.parts.part import Part
 from fissile_pulumi.parts.router_tls import RouterTls, ServiceArgs
 from fissile_pulumi.settings.parse import checked
@@ -147,9 +149,12 @@ class Router(Part):
         args: RouterArgs | None = None,
         *,
         guests: Sequence[Part] = (),
+        database: Database | None = None,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        """:param guests: The parts made with `hosted=True`. They are colocated in its pods, and share its account."""
+        """:param guests: The parts made with `hosted=True`. They are colocated in its pods, and share its account.
+        :param database: Where it keeps async calls, history and state. With none, it has none of those.
+        """
         args = checked(args or RouterArgs())
         super().__init__(name, foundation, opts)
         login = args.authentication.options if args.authentication.enabled else None
@@ -178,17 +183,19 @@ class Router(Part):
             self.certificate = source.ca_certificate
             if source.certificate is not None:
                 restart_on["tls"] = foundation.fingerprint({"certificate": source.certificate})  # as for the login
+        invocations = database.settings if database else InvocationSettings(enabled=False)
         role = ConfiguredRole(
             ROUTER,
-            settings=[msgspec.structs.replace(args.options, login=login, tls=tls)],
+            settings=[msgspec.structs.replace(args.options, login=login, tls=tls), invocations],
             variables=variables,
-            mounts=mounts,
+            mounts=[*mounts, *(database.mounts if database else ())],
             restart_on=restart_on,
             more_services=_services(args),
             labels=LABELS,
             grace_seconds=args.drain_seconds,
         )
-        self.serve(role, args, after=self.add_all(needs), colocated=guests, on_every_node=args.on_every_node)
+        first = [*self.add_all(needs), *(database.secrets if database else ())]
+        self.serve(role, args, after=first, colocated=guests, on_every_node=args.on_every_node)
         resolve(
             self.services[TLS_SERVICE[0]].status.apply(_addresses) if args.has_tls_balancer else Output.from_input([])
         )

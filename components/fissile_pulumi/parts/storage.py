@@ -34,7 +34,7 @@ class StorageArgs(WorkloadArgs, frozen=True, kw_only=True):
     options: Annotated[StorageSettings, derived("port")] = StorageSettings()
 
     def conflicts_with(self, archives: ArchivesArgs) -> Conflicts:
-        if self.several and _for_one_pod(archives):
+        if self.several and for_one_pod(archives):
             key = "autoscaling" if self.autoscaling else "replicas"
             yield key, "allows several pods, which need archives.s3 or a volume whose accessMode is ReadWriteMany"
 
@@ -49,9 +49,12 @@ class Storage(Part):
         archives: Archives,
         args: StorageArgs | None = None,
         *,
+        guests: Sequence[Part] = (),
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
-        """:param archives: Where it keeps them."""
+        """:param archives: Where it keeps them.
+        :param guests: Parts made with `hosted=True`, to run in its pod.
+        """
         args = checked(args or StorageArgs())
         for key, message in args.conflicts_with(archives.args):
             raise SettingsError(f"{key} {message}.")
@@ -74,7 +77,7 @@ class Storage(Part):
             mounts=mounts,
             labels=LABELS,
             restart_on=archives.restart_on,
-            one_pod_at_a_time=_for_one_pod(archives.args),
+            one_pod_at_a_time=for_one_pod(archives.args),
         )
         identity = self.add(manifest("v1", "ConfigMap", self.namespace, IDENTITY_CONFIG_MAP))
         self.add(secrets.install_key(self.namespace, INSTALL_KEY_SECRET, foundation.master_secret, "archives"))
@@ -83,7 +86,7 @@ class Storage(Part):
             cluster, options = cluster_of(self), self.child(first)
             first.append(Uploads(name, cluster, self.namespace, archives.bucket_args, identity.uid, options))
         self._fix = _how_to_allow(archives, args, f"{self.namespace}/{account_name(SERVICE)}")
-        self.serve(role, args, after=first)
+        self.serve(role, args, after=first, colocated=guests)
 
     def trials(self, workload: Json, after: Sequence[pulumi.Resource]) -> list[pulumi.Resource]:
         if not self.install.checks:
@@ -109,5 +112,5 @@ def _how_to_allow(archives: Archives, args: StorageArgs, account: str) -> Input[
     return Output.concat("It uses ", who, " this policy, and run `pulumi up` again:\n", archives.bucket.policy)
 
 
-def _for_one_pod(archives: ArchivesArgs) -> bool:
+def for_one_pod(archives: ArchivesArgs) -> bool:
     return archives.s3 is None and archives.volume.access_mode == "ReadWriteOnce"

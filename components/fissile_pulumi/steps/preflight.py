@@ -205,7 +205,8 @@ def claim_error(claim: Json, classes: Sequence[Json], volumes: Sequence[Json]) -
     if (has_default if wanted is None else wanted in known) or any(_fits(volume, spec) for volume in volumes):
         return None
     name = claim["metadata"]["name"]
-    setting = "logs.influxdb" if name == "influxdb" else "archives.volume"
+    settings = {"influxdb": "logs.influxdb", "fissile-sqlite": "database", "fissile-postgres": "database"}
+    setting = settings.get(name, "archives.volume")
     lack = "no default StorageClass" if wanted is None else f"no StorageClass {wanted!r}"
     fix = f"Set {setting}.storageClass to one of {', '.join(known)}" if known else "Install a storage driver"
     return f"The cluster has {lack}, so the claim {name} would get no volume. {fix}, or make a volume."

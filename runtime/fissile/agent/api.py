@@ -25,7 +25,6 @@ from fissile.http.limits import Limits
 from fissile.http.server.listener import Server
 from fissile.http.server.request import ClientGone, Request
 from fissile.http.sockets import CONNECT_SECONDS
-from fissile.model.invoking import AGENT_PATH
 from fissile.protocol import gateway, state
 
 # On a node, all agents share one process's memory and descriptors.
@@ -160,7 +159,7 @@ class ApiProxy:
 
     async def _send(self, config: LoadConfig, keys: Keyring, content: bytes) -> bytes:
         sealed, url = gateway.seal(keys, config.namespace, content, time.time()), urlsplit(config.router_url)
-        head = f"POST {url.path.rstrip('/')}{AGENT_PATH} HTTP/1.1\r\nHost: {url.netloc}\r\n"
+        head = f"POST {url.path.rstrip('/')}{gateway.AGENT_PATH} HTTP/1.1\r\nHost: {url.netloc}\r\n"
         message = b"%b%bContent-Length: %d\r\n\r\n%b" % (head.encode(), sealed.fields, len(sealed.body), sealed.body)
         try:
             reply = await self._client(config.router_url).send(message)

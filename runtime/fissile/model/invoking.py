@@ -11,7 +11,6 @@ MESSAGE_HEADER = "X-Fissile-Message"  # its id, receive count and group, which o
 NONCE_HEADER = "X-Fissile-Auth-Nonce"
 
 API_PREFIX = f"{INTERNAL_PREFIX}_api"  # before the paths of the router's API. No namespace can have this name
-AGENT_PATH = f"{INTERNAL_PREFIX}_agent"  # takes an agent's encrypted requests to that API
 LOCATION_SEGMENT = "/_invocations/"
 
 # What a caller asks for.

@@ -11,8 +11,8 @@ from fissile.auth import encryption
 from fissile.auth.keys import Keyring
 from fissile.auth.signatures import SIGNATURE_HEADER
 from fissile.auth.tokens import control_header
-from fissile.model.invoking import AGENT_PATH
 
+AGENT_PATH = "/fission-function/_agent"  # under the prefix of calls by name, which no route can take
 RECIPIENT = "router"
 SOCKET = "api.sock"  # in a worker's socket folder
 SOCKET_VARIABLE = "FISSILE_API_SOCKET"  # its path, in a container that has no FISSILE_SOCKET_DIR

@@ -23,7 +23,7 @@ class InvocationSettings(Settings, frozen=True, kw_only=True):
     waiting_mib_per_function: Count = 1024  # how much one function's unfinished calls may hold
     waiting_mib_per_namespace: Count = 2048  # the same for all the functions of a namespace
     running_per_function: Count = 100  # how many of one function's async calls run at once, over all routers
-    running_per_router: Count = 1024  # how many async calls each router runs at once. A namespace gets half at most
+    running_per_router: Count = 1024  # how many async calls each router runs at once
     # How long a call stays with a router that has stopped renewing its lease.
     lease_seconds: Annotated[float, Meta(ge=2)] = 30
     max_depth: Count = 16  # how many calls deep functions may call functions

@@ -97,9 +97,8 @@ class InvocationsApi:
         if not invocation_id or not (call := await self.invocations.get(invocation_id, may_read)):
             raise not_found()
         if waits and request.wait and not call.is_finished:
-            # One that runs has its slot, and needs none of the caller's.
-            capacity = self.invocations.capacity(call.key) if call.state == "queued" else 0
-            with self.waits.waiting_for(call.key, capacity, lineage_of(request)):
+            # One that counts as running may still be waiting for a worker.
+            with self.waits.waiting_for(call.key, self.invocations.capacity(call.key), lineage_of(request)):
                 return await self.invocations.get(invocation_id, may_read, request.wait) or call
         return call
 

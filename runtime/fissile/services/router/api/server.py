@@ -23,9 +23,10 @@ from fissile.http.heads import FieldFilter, RequestHead
 from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import ClientGone, Request
 from fissile.http.server.streams import send_response
-from fissile.model.invoking import AGENT_PATH, API_PREFIX
+from fissile.model.invoking import API_PREFIX
 from fissile.model.schema.objectmeta import is_dns_label
 from fissile.protocol import gateway
+from fissile.protocol.gateway import AGENT_PATH
 from fissile.services.router.api import dead_letters
 from fissile.services.router.api.calls import CallsApi, Starter
 from fissile.services.router.api.invocations import InvocationsApi, not_found

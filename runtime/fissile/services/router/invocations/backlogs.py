@@ -26,9 +26,10 @@ def fair_share(free: int, of_namespace: int, of_function: int) -> int:
     """How many more calls a function may start, given the dispatcher's free slots and those that are held.
 
     Nobody may come to hold more than is still free. So however long calls run, a newcomer finds room: one namespace
-    gets half of all, two get a third each, and within a namespace its functions do likewise.
+    gets half of all, two get a third each, and within a namespace its functions do likewise. A function
+    that has none running may start one beyond that, until its namespace holds three times what is free.
     """
-    return max(math.ceil((free - of_namespace - of_function) / 3), 0)
+    return max(math.ceil((free - of_namespace - of_function) / 3), not of_function and 3 * free > of_namespace)
 
 
 class Usage:

@@ -85,7 +85,8 @@ class Dispatcher:
             attempt.task.cancel()
             self.backlogs.on_end(attempt.invocation.key)
             self._changed.notify()
-            self.wake()
+        self._survey_at = min(self._survey_at, time.time() + BUSY_SECONDS)  # so that the limits stop counting it
+        self.wake()
 
     def forget(self, function: Key) -> None:
         for counts in self._counts.values():
@@ -170,7 +171,8 @@ class Dispatcher:
         return is_limited or len(ended) == SETTLED_AT_ONCE
 
     def _start(self, call: Invocation, now: float) -> None:
-        self.abort(call.id)  # an earlier attempt whose lease ran out
+        if call.id in self._open:  # an earlier attempt whose lease ran out
+            self.abort(call.id)
         attempt = self._open[call.id] = OpenAttempt(call, renewed=now)
         self.backlogs.on_start(call.key)
         attempt.task = self.background.spawn("async call", self._make(attempt))
