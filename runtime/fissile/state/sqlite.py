@@ -14,13 +14,18 @@ from pathlib import Path
 from typing import Any, Self
 
 from fissile.state import schema
-from fissile.state.base import Operation, StateUnavailable, Steps, T
+from fissile.state.base import Operation, Row, StateUnavailable, Steps, T
 
 APPLICATION_ID = 0x46534C49  # "FSLI"
 OPERATIONS_PER_COMMIT = 64
+_STEPS = (32, 16, 8, 4, 2, 1)  # rows of one statement. They are few, so that all stay prepared
 
 _Job = tuple[Operation[Any], asyncio.Future[Any]]
 _Result = tuple[Any, Exception | None]
+
+
+class _Connection(sqlite3.Connection):
+    views: dict[str, str]  # by the statement that each runs. A rollback would drop new ones, and closes the connection
 
 
 @lru_cache(256)
@@ -30,18 +35,25 @@ def translate(text: str) -> str:
     return re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", text).replace("$", "?")
 
 
-def connect(path: Path, migrations: Sequence[schema.Migration] = schema.MIGRATIONS) -> sqlite3.Connection:
+def connect(path: Path, migrations: Sequence[schema.Migration] = schema.MIGRATIONS) -> _Connection:
     """Blocks. Raises OSError, sqlite3.Error or StateUnavailable."""
     if not path.exists():
         # It holds callers' credentials. SQLite gives its side files the same mode.
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-    connection = sqlite3.connect(path, isolation_level=None)
+    connection = sqlite3.connect(path, isolation_level=None, factory=_Connection)
+    connection.views = {}
     try:
         is_empty = not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
         if not is_empty and connection.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
             raise StateUnavailable("it is another program's database")
         # On macOS, fsync alone stops at the drive's cache.
-        for setting in ("journal_mode = WAL", "synchronous = FULL", "fullfsync = ON", "secure_delete = ON"):
+        for setting in (
+            "journal_mode = WAL",
+            "synchronous = FULL",
+            "fullfsync = ON",
+            "secure_delete = ON",
+            "temp_store = MEMORY",
+        ):
             connection.execute(f"PRAGMA {setting}")
         connection.execute("BEGIN IMMEDIATE")
         if is_empty:
@@ -60,7 +72,7 @@ class SqliteState:
     def __init__(self, path: Path, migrations: Sequence[schema.Migration] = schema.MIGRATIONS) -> None:
         self._path, self._migrations = path, migrations
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
-        self._connection: sqlite3.Connection | None = None
+        self._connection: _Connection | None = None
         self._thread = threading.Thread(target=self._work, name="state", daemon=True)
 
     async def __aenter__(self) -> Self:
@@ -111,20 +123,38 @@ class SqliteState:
             connection.close()
 
 
-def _follow(connection: sqlite3.Connection, steps: Steps[T]) -> T:
+def _follow(connection: _Connection, steps: Steps[T]) -> T:
     try:
         statement = next(steps)
         while True:
             text, values, is_many = statement
             if is_many:
-                cursor = connection.executemany(translate(text), values)
+                _run_for_each(connection, text, values)
+                statement = steps.send(())
             else:
                 bound = [json.dumps(value) if type(value) is list else value for value in values]
-                cursor = connection.execute(translate(text), bound)
-            statement = steps.send(cursor.fetchall())
+                statement = steps.send(connection.execute(translate(text), bound).fetchall())
     except StopIteration as end:
         result: T = end.value
         return result
+
+
+def _run_for_each(connection: _Connection, text: str, rows: Sequence[Row]) -> None:
+    """`executemany` would trade the GIL with the event loop for each row. A trigger on a view takes many in one step."""
+    if len(rows) < 2:
+        connection.executemany(translate(text), rows)
+        return
+    columns = range(1, len(rows[0]) + 1)
+    if (view := connection.views.get(text)) is None:
+        view = connection.views[text] = f"each{len(connection.views)}"
+        body = re.sub(r"\?(\d+)", r"NEW.c\1", translate(text))
+        connection.execute(f"CREATE TEMP VIEW {view} AS SELECT {', '.join(f'0 AS c{n}' for n in columns)}")
+        connection.execute(f"CREATE TEMP TRIGGER {view}_run INSTEAD OF INSERT ON {view} BEGIN {body}; END")
+    while rows:
+        count = next(size for size in _STEPS if size <= len(rows))
+        places = ",".join([f"({','.join('?' for _ in columns)})"] * count)
+        connection.execute(f"INSERT INTO {view} VALUES {places}", [value for row in rows[:count] for value in row])
+        rows = rows[count:]
 
 
 def _deliver(jobs: list[_Job], results: list[_Result]) -> None:
