@@ -5,8 +5,9 @@ import pytest
 from fissile.model import names
 from fissile.model.kinds import POD
 from tests.faults.pods import kill
+from tests.harness.shell import ROOT, run
 from tests.invocations import scenarios
-from tests.invocations.jobs import Jobs
+from tests.invocations.jobs import Jobs, job
 from tests.invocations.numbered import ECHO, Numbered
 
 
@@ -37,6 +38,21 @@ def test_the_routers_user_owns_its_database_and_no_more(prod):
 
     assert psql("SELECT rolsuper OR rolcreatedb OR rolcreaterole FROM pg_roles WHERE rolname = 'fissile'") == "f\n"
     assert psql("SELECT DISTINCT tableowner FROM pg_tables WHERE tablename LIKE 'fissile%'") == "fissile\n"
+
+
+def test_the_manuals_dump_restores_state(prod, site, env, tmp_path):
+    def follow(command):
+        line = next(
+            line for line in (ROOT / "docs/operate/backup.md").read_text().splitlines() if f"-- {command}" in line
+        )
+        run("sh", "-c", f"mkdir -p backup && {line}", cwd=tmp_path, env={"KUBECONFIG": str(prod.cluster.kubeconfig)})
+
+    name = (jobs := Jobs(site, env)).deploy()
+    jobs.run(name, "return sdk.state.set('k', 'saved')")
+    follow("pg_dump")
+    jobs.run(name, "return sdk.state.set('k', 'later')")
+    follow("pg_restore")
+    assert jobs.accept(name, job("return sdk.state.get('k')")).value() == "saved"
 
 
 @pytest.mark.long

@@ -96,8 +96,13 @@ def test_with_the_database_down_async_calls_get_503_and_the_rest_go_on(postgres,
     wait_for(lambda: [one.error for one in jobs.failures(name)] == ["KeyError: 'meanwhile'"])
 
 
-def test_a_backup_restores_waiting_calls_results_state_and_statistics(start_node, tmp_path):
-    node = start_node()
+@pytest.mark.parametrize("engines", ["sqlite sqlite", "sqlite postgres", "postgres postgres"])
+def test_a_backup_restores_waiting_calls_results_state_and_statistics(start_node, postgres, tmp_path, engines):
+    before, after = (
+        with_settings(postgresUrlFile=str(postgres.url_file()), leaseSeconds=2) if engine == "postgres" else {}
+        for engine in engines.split()
+    )
+    node = start_node(variables=before)
     jobs = jobs_on(node.api, node.url)
     name = jobs.deploy()
     done = jobs.accept(name, job("sdk.state.set('kept', 1)\nreturn 'x' * 100_000"))
@@ -111,8 +116,10 @@ def test_a_backup_restores_waiting_calls_results_state_and_statistics(start_node
         wait_for(lambda: waiting.status()["state"] == "running" and jobs.api.statistics(0, name))
         node.cli("backup", tmp_path / "saved.tar")
         node.stop(signal.SIGKILL)
-    Node(tmp_path / "other").cli("restore", tmp_path / "saved.tar")
-    with Node(tmp_path / "other") as other:
+    Node(tmp_path / "other", after).cli("restore", tmp_path / "saved.tar")
+    again = Node(tmp_path / "third", after).cli("restore", tmp_path / "saved.tar", check=False)
+    assert ("has data already" in again.stderr) == bool(after)
+    with Node(tmp_path / "other", after) as other:
         results = [other.cli("invocation", "result", one.id).stdout for one in (done, waiting)]
         assert results == ["x" * 100_000, "[100000,1]\n"]
         assert "Last week: 2 calls" in other.cli("fn", "describe", "--name", name).stdout

@@ -58,6 +58,9 @@ SITUATIONS = {
         {f'fissile_storage_requests_total{{{POD},code="{code}"}}': RISING} for code in (507, 404)
     ],
     "FissileLogsLost": [{f"fissile_logger_dropped_bytes_total{{{POD}}}": each} for each in (RISING, ONCE)],
+    "FissileDatabaseDown": [{f"fissile_database_up{{{POD}}}": each} for each in (ZERO, ONE)],
+    "FissileAsyncBacklog": [{f"fission_async_oldest_age_seconds{{{FUNCTION}}}": each} for each in ("1900+60x60", ONE)],
+    "FissileDeadLetters": [{f"fission_async_dlq_total{{{FUNCTION}}}": "_x10 1+0x50"}, {}],
     "FissileFunctionFailing": [
         {calls(502): RISING, calls(200): RISING},
         {calls(502): RISING, calls(200): FAST},

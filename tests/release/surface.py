@@ -14,6 +14,7 @@ import msgspec
 import pulumi
 
 import fissile_pulumi
+import fissile_sdk
 from fissile.cli import groups
 from fissile.cli.framework import dispatch
 from fissile.cli.framework.command import GLOBAL_FLAGS
@@ -43,12 +44,18 @@ sys.exit(main())
 
 def present():
     """Pairs of an owner and a name, such as `command function create` and `--code`."""
-    return {*_commands(), *_served(), *_settings(), *_components(), *_members("testing", testing.Node)}
+    return {*_commands(), *_served(), *_settings(), *_components(), *_members("testing", testing.Node), *_sdk()}
 
 
 def stored():
     lines = (line.rpartition(": ") for line in FILE.read_text().splitlines() if not line.startswith("#"))
     return {(owner, name) for owner, _, names in lines for name in names.split()}
+
+
+def _sdk():
+    yield from (("sdk", name) for name in fissile_sdk.__all__)
+    for class_ in (fissile_sdk.Invocation, fissile_sdk.State):
+        yield from _members("sdk", class_)
 
 
 def _commands():
@@ -57,10 +64,10 @@ def _commands():
         yield f"command {group}", alias
         for verb, command in dispatch.load(group).by_name.items():
             owner = f"command {group} {command.names[0]}".strip()
-            yield owner, verb or group
+            yield owner, verb.rpartition(" ")[2] or group
             for flag in command.own_flags:
                 yield from ((owner, spelling) for spelling in flag.spellings)
-                yield from ((f"{owner} {flag.name}", value) for value in getattr(flag.read, "allowed", ()))
+                yield from ((f"{owner} {flag.name}", value) for value in getattr(flag.read, "allowed", ()) if value)
 
 
 def _served():

@@ -38,6 +38,7 @@ SECTIONS = {
         foundation:Foundation parts.router:Router parts.executor:Executor parts.builder:BuilderManager
         parts.webhook:Webhook parts.mqtrigger:QueueTriggers parts.timer:Timer parts.kubewatcher:KubeWatcher
         parts.canary:CanaryService parts.fn:FnApi archives:Archives parts.storage:Storage parts.relay:Relay
+        parts.database:Database
         parts.logs:Logs parts.influxdb:InfluxDb parts.logger:Logger parts.logs:LogReader monitoring:Monitoring
     """,
     "Buckets": "bucket:Bucket bucket:BucketArgs",

@@ -7,6 +7,7 @@ import pulumi
 from pulumi import Input, Output
 
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
+from fissile.model.resources.delivery import MODE_ANNOTATION
 from fissile.model.resources.queue_parameters import exposed_credentials
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from fissile.model.schema.fields import Json
@@ -34,6 +35,7 @@ class QueueTrigger(EventTrigger):
         response_topic: Input[str] | None = None,
         error_topic: Input[str] | None = None,
         max_retries: int = 0,
+        invocation_mode: Literal["async", "sync"] | None = None,
         content_type: str = "application/json",
         kind: Literal["keda", "fission"] = "keda",
         min_replicas: int | None = None,
@@ -58,6 +60,7 @@ class QueueTrigger(EventTrigger):
         :param response_topic: Where the function's responses are published.
         :param error_topic: Where failures are published.
         :param max_retries: Retries after the function fails.
+        :param invocation_mode: `async` acknowledges a message once it is stored as an async call.
         :param content_type: The calls' `Content-Type`.
         :param kind: `keda` runs consumer pods that KEDA scales. `fission` runs one consumer in the service itself.
         :param min_replicas: The fewest consumer pods.
@@ -84,7 +87,9 @@ class QueueTrigger(EventTrigger):
                 "secret": secrets if isinstance(secrets, str) else None,
             }
         )
-        metadata = metadata_of(labels, {SERVICE_ACCOUNT_ANNOTATION: service_account or None})
+        metadata = metadata_of(
+            labels, {SERVICE_ACCOUNT_ANNOTATION: service_account or None, MODE_ANNOTATION: invocation_mode}
+        )
         plain = {key: value for key, value in (parameters or {}).items() if not isinstance(value, Output)}
         known: Json = {key: "not-known-yet" if isinstance(topic, Output) else topic for key, topic in topics.items()}
         known["metadata"] = plain

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
+from typing import Literal
 
 import msgspec
 import pulumi
@@ -41,6 +42,7 @@ class HttpTrigger(Caller):
         host: str | None = None,
         cors: CorsConfig | None = None,
         ingress: IngressConfig | None = None,
+        invocation_mode: Literal["async", "sync"] | None = None,
         wait: bool = True,
         labels: Mapping[str, str] | None = None,
         namespace: Input[str] | None = None,
@@ -56,6 +58,7 @@ class HttpTrigger(Caller):
         :param host: Match only requests for this host.
         :param cors: Its CORS policy, from `fissile.model.resources.httptrigger`.
         :param ingress: Also makes an Ingress, whose host is then that of `url`.
+        :param invocation_mode: `async` stores every call and responds 202, and `sync` none. Unset, each caller chooses.
         """
         called: list[Callee | str] = list(function) if isinstance(function, Mapping) else [function]
         super().__init__("HttpTrigger", name, called, object_name, namespace, opts)
@@ -69,6 +72,7 @@ class HttpTrigger(Caller):
             chosen, route or "", prefix or "", manifests.USUAL_METHODS if methods is None else methods
         )
         spec |= present({"keepPrefix": keep_prefix, "host": host, "corsConfig": cors and msgspec.to_builtins(cors)})
+        spec |= present({"invocationMode": invocation_mode})
         if ingress is not None:
             rule = {"host": host or "*", "path": manifests.path_of(spec)} | msgspec.to_builtins(ingress)
             spec |= {"createingress": True, "ingressconfig": rule}

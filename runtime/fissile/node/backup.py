@@ -10,15 +10,17 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from fissile.base.errors import UserError, os_errors, with_full_stop
+from fissile.base.errors import UserError, extra_hint, os_errors, with_full_stop
 from fissile.model.archives import ArchiveId
 from fissile.model.kinds import LEASE
 from fissile.model.schema.rules import quoted
 from fissile.node.state import lock_home
 from fissile.settings.home import INVOCATIONS_FILE, Home
+from fissile.settings.invocations import InvocationSettings
 from fissile.state import sqlite
 from fissile.state.base import StateUnavailable
 from fissile.store import database
@@ -51,7 +53,11 @@ def backup(home: Home, file: Path) -> Contents:
             copy, draft = Path(folder, DATABASE), Path(folder, "draft")
             with _snapshot(source := home.database, copy) as snapshot:
                 objects, archives = _count_objects(snapshot), 0
-            if (source := home.invocations).is_file():
+            if url_file := _postgres():
+                from fissile.state import transfer
+
+                transfer.save(url_file, Path(folder, INVOCATIONS_FILE))
+            elif (source := home.invocations).is_file():
                 with _snapshot(source, Path(folder, INVOCATIONS_FILE)):
                     pass
             kept = _files_to_keep(home)
@@ -67,6 +73,8 @@ def backup(home: Home, file: Path) -> Contents:
             draft.replace(file)
     except sqlite3.Error as error:
         raise UserError(f"Cannot copy {source}: {error}.", f"Check it, and the free space beside {file}.") from None
+    except StateUnavailable as error:
+        raise UserError(f"Cannot copy the invocations: {with_full_stop(str(error))}", "Check the database.") from None
     except OSError as error:
         raise UserError(f"Cannot write {file}: {error.strerror}.", "Choose a folder of yours with room.") from None
     return Contents(objects, archives)
@@ -81,7 +89,7 @@ def restore(home: Home, file: Path, *, replace: bool) -> tuple[Contents, Path | 
         with errors, tempfile.TemporaryDirectory(prefix=".restoring-", dir=home.root) as folder:
             archives = _unpack(file, Path(folder))
             objects = _prepare_database(Path(folder, DATABASE), file)
-            _check_invocations(Path(folder, INVOCATIONS_FILE), file)
+            _prepare_invocations(Path(folder, INVOCATIONS_FILE), file)
             aside = _move_aside(home)
             # The database comes last: until it is there, the restore can simply be run again.
             for path in sorted(Path(folder).iterdir(), key=lambda path: path.name == DATABASE):
@@ -104,14 +112,32 @@ def _check(connection: sqlite3.Connection) -> None:
         raise sqlite3.DatabaseError(verdict)
 
 
-def _check_invocations(path: Path, file: Path) -> None:
-    """A node that has never run has none."""
+def _postgres() -> Path | None:
+    """The file with its URL, if the node's settings name one."""
+    url_file = InvocationSettings.load().postgres_url_file
+    if url_file and not find_spec("asyncpg"):
+        raise UserError("PostgreSQL needs asyncpg.", f"{extra_hint('postgres')}.")
+    return Path(url_file) if url_file else None
+
+
+def _prepare_invocations(path: Path, file: Path) -> None:
+    if not path.exists():  # the node had never stored any
+        return
     try:
-        if path.exists():
-            with closing(sqlite.connect(path)) as connection:
-                _check(connection)
+        with closing(sqlite.connect(path)) as connection:
+            _check(connection)
     except (sqlite3.Error, StateUnavailable) as error:
         raise _not_a_backup(file, f"its {INVOCATIONS_FILE} cannot be used ({error})") from None
+    if url_file := _postgres():
+        from fissile.state import transfer
+
+        try:
+            transfer.load(path, url_file)
+        except StateUnavailable as error:
+            raise UserError(
+                f"{file} cannot be restored: {with_full_stop(str(error))}", "Nothing was changed."
+            ) from None
+        path.unlink()
 
 
 def _count_objects(connection: sqlite3.Connection) -> int:

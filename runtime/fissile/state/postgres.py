@@ -24,7 +24,7 @@ _SESSION = (
     "SET default_transaction_isolation = 'read committed';"
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
 )
-_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
 
 class PostgresState:
@@ -49,7 +49,7 @@ class PostgresState:
                         return await self._try(operation)
                     except asyncpg.DeadlockDetectedError:
                         continue  # it was rolled back, and the other transaction has gone on
-        except _ERRORS as error:
+        except ERRORS as error:
             self._close_idle()  # after a failover they lead to the old server
             cause = f"no reply in {OPERATION_SECONDS} s" if isinstance(error, TimeoutError) else error
             raise StateUnavailable(f"PostgreSQL: {cause}") from error
@@ -57,7 +57,7 @@ class PostgresState:
     async def _try(self, operation: Operation[T]) -> T:
         while self._idle and self._idle[-1].is_closed():
             self._idle.pop()
-        connection = self._idle.pop() if self._idle else await self._connect()
+        connection = self._idle.pop() if self._idle else await self.connect()
         try:
             if not operation.is_one_statement:
                 await connection.execute("BEGIN")
@@ -70,7 +70,8 @@ class PostgresState:
         self._idle.append(connection)
         return result
 
-    async def _connect(self) -> asyncpg.Connection:
+    async def connect(self) -> asyncpg.Connection:
+        """To a database that has been migrated. The caller closes it."""
         try:
             connection = await asyncpg.connect(self._url(), timeout=CONNECT_SECONDS)
         except ValueError:  # its text may quote the password
