@@ -265,7 +265,8 @@ class FissionState(Base):
         def ask(method, body=None, token=scope["token"]):
             headers = {"Authorization": f"Bearer {token}", "X-Fission-State-Namespace": scope["namespace"]}
             headers["X-Fission-State-Keyspace"] = scope["keyspace"]
-            asked = urllib.request.Request(os.environ["FISSION_STATE_URL"] + "/v1/state/k", body, headers, method=method)
+            url = os.environ["FISSION_STATE_URL"] + "/v1/state/k"
+            asked = urllib.request.Request(url, body, headers, method=method)
             try:
                 reply = urllib.request.urlopen(asked)
             except urllib.error.HTTPError as error:

@@ -17,7 +17,8 @@ from tests.support.waiting import wait_for
 DOUBLE = "from flask import request\n\ndef main():\n    return 1 // request.json * 0 + request.json * 2\n"
 SCRIPT = """
 import fissile_sdk as sdk
-print(sdk.call("double", 2), sdk.spawn("double", 3).result(), sdk.map("double", [4, 0], return_exceptions=True)[1].cause)
+failed = sdk.map("double", [4, 0], return_exceptions=True)[1]
+print(sdk.call("double", 2), sdk.spawn("double", 3).result(), failed.cause)
 print(sdk.state.increment("runs"), sdk.State("double").set("k", 1) > 0)
 """
 IN_NODE = """

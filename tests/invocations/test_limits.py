@@ -77,7 +77,8 @@ def test_state_and_the_sdks_bodies_are_limited(jobs):
             return error.code
     put = sdk.state.set
     return [
-        code_of(put, "k" * 1024, "x" * (256 * 1024 - 2)), code_of(put, "k" * 1025, 1), code_of(put, "a", "x" * 256 * 1024),
+        code_of(put, "k" * 1024, "x" * (256 * 1024 - 2)), code_of(put, "k" * 1025, 1),
+        code_of(put, "a", "x" * 256 * 1024),
         *(code_of(put, key, "x" * 250_000) for key in "abcd"), code_of(put, "e", 1), code_of(put, "f", 1),
         code_of(sdk.call, me, bytes(2**24)), code_of(sdk.call, me, bytes(2**24 + 1)),
         code_of(sdk.call, me, {"code": "return 'x' * (2**24 + 1)"}),

@@ -206,6 +206,7 @@ def test_the_optional_objects():
         webhook={"certManager": True},
         monitoring={"monitor": "ServiceMonitor", "dashboard": True},
         archives={"volume": {"existingClaim": "mine"}},
+        database={"existingClaim": "mine-too"},
         networkPolicy={"enabled": False},
         pods={"user": "assigned", "nodeSelector": {"pool": "faas"}},
     )

@@ -67,7 +67,8 @@ def mounted(folder, files, *role_names):
 
 @pytest.fixture(scope="module")
 def split():
-    return of_config(layout="split", **WHOLE)
+    """With archives in a bucket, the statestore has a pod of its own too."""
+    return of_config(layout="split", archives={"s3": {"bucket": "ours", "region": "eu-west-1"}}, **WHOLE)
 
 
 def test_no_pod_has_the_master_and_no_account_can_read_it(split, stacks):
@@ -90,7 +91,7 @@ def test_the_compact_layout_has_the_keys_of_the_roles_that_share_a_pod(split):
     assert files_of(compact, "router") == files_of(split, "router") | files_of(split, "executor") | files_of(
         split, "fnapi"
     )
-    assert (list(files_of(compact, "storagesvc")), files_of(split, "webhook"), files_of(split, "canary")) == (
+    assert (sorted(files_of(compact, "storagesvc")), files_of(split, "webhook"), files_of(split, "canary")) == (
         ["archives", "state"],
         {},
         {},
@@ -106,6 +107,7 @@ async def start(tmp_path, monkeypatch):
         "ROUTER_SETTINGS": {"port": port, "internalPort": internal},
         "EXECUTOR_SETTINGS": {"port": port},
         "STORAGE_SETTINGS": {"port": port},
+        "STATESTORE_SETTINGS": {"port": port, "folder": str(tmp_path / "database")},
         "ARCHIVE_PLACE": {"folder": str(tmp_path / "archives")},
         "WEBHOOK_SETTINGS": {"port": port, "certDir": str(tmp_path)},
         "LOG_READER_SETTINGS": {"port": port, "retentionDays": 0},

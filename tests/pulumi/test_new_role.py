@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import fissile
+import fissile_sdk
 from fissile.model.kinds import CONFIG_MAP
 from tests.pulumi.declared import ROOT
 from tests.support.waiting import wait_for
@@ -34,6 +35,7 @@ def variables(tmp_path_factory):
     """Those of a process that imports a copy of the package, to which the role was added."""
     package = tmp_path_factory.mktemp("source") / "fissile"
     shutil.copytree(Path(fissile.__file__).parent, package)
+    shutil.copytree(Path(fissile_sdk.__file__).parent, package.with_name("fissile_sdk"))
     for folder in ("settings", "services"):
         shutil.copy(Path(__file__).with_name("reaper") / f"{folder}.py.txt", package / folder / "reaper.py")
     registry, start = package / "settings/registry.py", "_DECLARATIONS = (\n"

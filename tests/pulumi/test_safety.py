@@ -256,7 +256,7 @@ def test_the_checks_are_given_all_that_the_program_declares(stacks):
     assert len(declared["objects"]) == sum(entry.is_kubernetes for entry in prod.declared)
     assert (declared["served"], [one["metadata"]["name"] for one in declared["claims"]]) == (
         {"functions": "deleted"},
-        ["influxdb"],
+        ["fissile-postgres", "influxdb"],
     )
 
 

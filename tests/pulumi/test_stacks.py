@@ -18,7 +18,7 @@ def ours(stack):
 def test_dev_shares_a_pod_and_needs_no_cloud(stacks):
     dev = stacks["dev"]
     assert {"router", "executor", "webhook"} <= set(roles(dev.one("Deployment", "router")))
-    assert dev.names("PersistentVolumeClaim") == ["fission-storage-pvc"]
+    assert dev.names("PersistentVolumeClaim") == ["fissile-sqlite", "fission-storage-pvc"]
     assert not [entry for entry in dev.declared if "Bucket" in entry.type]
     assert dev.all("HorizontalPodAutoscaler", "PodDisruptionBudget") == []
 
@@ -117,7 +117,7 @@ def test_a_pod_gets_only_the_settings_that_its_roles_read(stacks):
         variables = stacks["prod"].pod(name)["spec"]["containers"][0]["env"]
         return {variable["name"] for variable in variables if variable["name"].endswith("_SETTINGS")}
 
-    assert settings("router") == {"FISSILE_COMMON_SETTINGS", "FISSILE_ROUTER_SETTINGS"}
+    assert settings("router") == {"FISSILE_COMMON_SETTINGS", "FISSILE_INVOCATION_SETTINGS", "FISSILE_ROUTER_SETTINGS"}
     assert "FISSILE_ROUTER_SETTINGS" not in settings("executor") | settings("webhook")
 
 

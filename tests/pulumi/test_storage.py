@@ -21,7 +21,9 @@ def place(stack, deployment):
 
 def test_dev_has_one_pod_at_a_time_on_the_volume(stacks):
     pod = stacks["dev"].pod("storagesvc")["spec"]
-    (volume,) = (each for each in pod["volumes"] if "persistentVolumeClaim" in each)
+    (volume,) = (
+        one for one in pod["volumes"] if one.get("persistentVolumeClaim") == {"claimName": "fission-storage-pvc"}
+    )
     mount = {"name": volume["name"], "mountPath": place(stacks["dev"], "storagesvc")["folder"]}
     assert mount in pod["containers"][0]["volumeMounts"]
     assert stacks["dev"].one("Deployment", "storagesvc")["spec"]["strategy"] == {"type": "Recreate"}

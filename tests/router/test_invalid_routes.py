@@ -23,7 +23,6 @@ async def test_a_missing_functions_share_goes_to_no_other(site, router):
     [
         ("functionref", {"alias": "prod"}, {"alias": None}),
         ("functionref", {"version": "hello-v1"}, {"version": ""}),
-        ("invocationMode", "async", ""),
         ("routeConfig", {"provider": "gateway"}, None),
     ],
 )

@@ -17,10 +17,12 @@ _START = f"""set -eu
 echo "postgres:x:`id -u`:`id -g`::/tmp:/bin/false" > /tmp/passwd
 echo "postgres:x:`id -g`:" > /tmp/group
 as_postgres() {{ LD_PRELOAD=libnss_wrapper.so NSS_WRAPPER_PASSWD=/tmp/passwd NSS_WRAPPER_GROUP=/tmp/group "$@"; }}
-sql() {{ as_postgres postgres --single -D "$1" -c exit_on_error=on -c log_min_error_statement=panic postgres > /dev/null; }}
+sql() {{
+  as_postgres postgres --single -D "$1" -c exit_on_error=on -c log_min_error_statement=panic postgres > /dev/null
+}}
 if [ ! -e "$PGDATA" ]; then
   rm -rf "$PGDATA.new"
-  as_postgres initdb -D "$PGDATA.new" -U postgres -E UTF8 --locale=C --data-checksums --auth-host=reject --auth-local=trust
+  as_postgres initdb -D "$PGDATA.new" -U postgres -E UTF8 --locale=C --data-checksums --auth=trust
   printf '%s\\n' 'local all all trust' 'host {DATABASE} {USER} all scram-sha-256' > "$PGDATA.new/pg_hba.conf"
   printf '%s\\n' 'CREATE ROLE {USER} LOGIN' 'CREATE DATABASE {DATABASE} OWNER {USER}' | sql "$PGDATA.new"
   sync

@@ -140,7 +140,7 @@ def _follow(connection: _Connection, steps: Steps[T]) -> T:
 
 
 def _run_for_each(connection: _Connection, text: str, rows: Sequence[Row]) -> None:
-    """`executemany` would trade the GIL with the event loop for each row. A trigger on a view takes many in one step."""
+    """`executemany` would trade the GIL with the event loop for each row. A view's trigger takes many in one step."""
     if len(rows) < 2:
         connection.executemany(translate(text), rows)
         return

@@ -254,9 +254,9 @@ class Router:
         attempts = asyncio.create_task(self._invocations.dispatcher.drain(seconds), name="drain async calls")
         began = time.monotonic()
         try:
+            for server in self._servers:
+                server.begin_draining()
             if self._context.platform.has_services:
-                for server in self._servers:
-                    server.begin_draining()
                 await asyncio.sleep(delay)
                 began += delay
             else:
