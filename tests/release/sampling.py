@@ -7,16 +7,20 @@ import gzip
 import json
 import shlex
 import shutil
+import subprocess
 import sys
 import tempfile
 import zipfile
 from pathlib import Path
 
+import httpx
 import yaml
 
 from fissile import __version__
 from fissile.model.kinds import CUSTOM_KINDS
+from fissile.settings.invocations import InvocationSettings
 from fissile.testing.node import Node
+from tests.support.postgres import Postgres, program
 
 SAMPLES = Path(__file__).with_name("samples")
 CODE = "import os\n\n\ndef main():\n    return {!r} + os.environ.get('WORD', '')\n"
@@ -35,6 +39,56 @@ mqt create --name jobs --function inline --topic jobs --secret absent --wait=fal
 spec init --name sample
 fn create --spec --name kept --env python --code first.py --url /kept
 """
+JOB = """import fissile_sdk
+from flask import request
+
+
+def main():
+    if "fail" in request.args and not fissile_sdk.state.get("mended"):
+        raise KeyError("not mended")
+    return f"{fissile_sdk.state.increment('runs')} {request.headers['X-Own']} {request.get_data(as_text=True)}"
+"""
+LARGE = "x" * 100_000  # which is kept in storage
+
+
+def new_home(path):
+    path.mkdir()
+    for name in ("secret", "token"):
+        (path / name).write_text(f"the-{name}-of-a-sample-which-guards-nothing")
+    return path
+
+
+def with_invocations(**settings):
+    return {InvocationSettings.variable: json.dumps(settings)}
+
+
+def sample_invocations(work, folder):
+    """A backup with a result, a dead letter, a waiting call and state, and the same as PostgreSQL holds it."""
+    (work / "job.py").write_text(JOB)
+    with Node(new_home(work / "jobs")) as node:
+        node.cli(
+            "deploy", work / "job.py", "--name", "job", "--async-retry-max-attempts", "1", "--async-max-age", "30s"
+        )
+
+        def send(query, headers):
+            headers |= {"X-Fission-Invoke-Mode": "async", "X-Own": "kept"}
+            reply = httpx.post(f"{node.url}/job{query}", content=LARGE, headers=headers)
+            return {"id": reply.json()["invocationId"], "location": reply.headers["Location"]}
+
+        calls = {"done": send("", {"X-Fission-Dedup-Key": "once"}), "failed": send("?fail", {})}
+        for call in calls.values():
+            httpx.get(node.url + call["location"], params={"wait": 30}, timeout=60)
+        calls["waiting"] = send("", {"X-Fissile-Delay": "10s"})
+        node.cli("backup", work / "jobs.tar")
+    folder.mkdir()
+    (folder / "calls.json").write_text(json.dumps(calls, indent=1) + "\n")
+    (folder / "backup.tar.gz").write_bytes(gzip.compress((work / "jobs.tar").read_bytes()))
+    with Postgres() as server:
+        url_file = server.url_file()
+        Node(work / "restored", with_invocations(postgresUrlFile=str(url_file))).cli("restore", work / "jobs.tar")
+        dump = subprocess.check_output([program("pg_dump"), "--no-owner", "--inserts", url_file.read_text()])
+    statements = (line for line in dump.splitlines(keepends=True) if not line.startswith(b"\\"))  # psql's own
+    (folder / "postgres.sql.gz").write_bytes(gzip.compress(b"".join(statements)))
 
 
 def sample_node(work, folder):
@@ -42,10 +96,7 @@ def sample_node(work, folder):
         (work / f"{word}.py").write_text(CODE.format(word))
     with zipfile.ZipFile(work / "code.zip", "w") as archive:
         archive.write(work / "first.py", "first.py")
-    (work / "home").mkdir()
-    for name in ("secret", "token"):
-        (work / "home" / name).write_text(f"the-{name}-of-a-sample-which-guards-nothing")
-    with Node(work / "home") as node:
+    with Node(new_home(work / "home")) as node:
         stored = node.cli("archive", "upload", "--name", work / "code.zip").stdout.strip()
         url = node.cli("archive", "get-url", "--id", stored).stdout.strip()
         for line in SESSION.format(archive=url).strip().splitlines():
@@ -88,3 +139,4 @@ if __name__ == "__main__":
     sample_state(state, Path(sys.argv[1]), destination)
     with tempfile.TemporaryDirectory() as scratch:
         sample_node(Path(scratch), destination)
+        sample_invocations(Path(scratch), destination / "invocations")

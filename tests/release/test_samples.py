@@ -8,6 +8,7 @@ import sqlite3
 from contextlib import closing
 
 import dill
+import httpx
 import pytest
 import yaml
 from pulumi import dynamic
@@ -19,7 +20,7 @@ from fissile.store.database import SCHEMA_VERSION
 from fissile.testing.node import Node
 from fissile_pulumi.render import declared_by
 from tests.harness.shell import ROOT
-from tests.release.sampling import SAMPLES
+from tests.release.sampling import LARGE, SAMPLES, with_invocations
 
 # Were Pulumi to delete one of these, data or secrets would go with it.
 IRREPLACEABLE = ("Namespace", "CustomResourceDefinition", "PersistentVolumeClaim", "Stash", "Release")
@@ -60,6 +61,38 @@ def test_a_backup_restores_the_same_objects_and_archives(sample, fissile, monkey
     fissile("restore", sample / "backup.tar")
     assert all(held(sample / "home"))
     assert held(sample / "restored") == held(sample / "home")
+
+
+def check_invocations(sample, **settings):
+    calls = json.loads((sample / "invocations/calls.json").read_text())
+    with Node(sample / "restored", with_invocations(historyHours=1e6, **settings)) as node:
+
+        def result(name):
+            return httpx.get(f"{node.url}{calls[name]['location']}/result", params={"wait": 30}, timeout=60).text
+
+        assert result("done") == f"1 kept {LARGE}"
+        again = httpx.post(f"{node.url}/job", headers={"X-Fission-Invoke-Mode": "async", "X-Fission-Dedup-Key": "once"})
+        assert again.json()["invocationId"] == calls["done"]["id"]
+        assert "KeyError: 'not mended'" in node.cli("invocation", "get", calls["failed"]["id"]).stdout
+        assert "maxAge" in result("waiting")  # as the sample is older than that
+        node.cli("fn", "state", "set", "--name", "job", "--key", "mended", "--value", "true")
+        for runs, name in enumerate(("failed", "waiting"), 2):
+            node.cli("invocation", "retry", calls[name]["id"])
+            assert result(name) == f"{runs} kept {LARGE}"
+
+
+def test_async_calls_and_state_open_in_sqlite(sample):
+    Node(sample / "restored").cli("restore", sample / "invocations/backup.tar.gz")
+    check_invocations(sample)
+
+
+@pytest.mark.full
+def test_async_calls_and_state_open_in_postgresql(sample, postgres):
+    Node(sample / "restored").cli("restore", sample / "invocations/backup.tar.gz")
+    (sample / "restored/invocations.db").unlink()
+    url_file = postgres.url_file()
+    postgres.sql(url_file.read_text(), gzip.decompress((sample / "invocations/postgres.sql.gz").read_bytes()).decode())
+    check_invocations(sample, postgresUrlFile=str(url_file))
 
 
 def test_each_resource_is_still_valid(sample):

@@ -64,8 +64,9 @@ class Postgres(Program):
         return file
 
     def sql(self, url, text):
-        command = [program("psql"), "-XqAt", "-v", "ON_ERROR_STOP=1", "-c", text, url]
-        return subprocess.run(command, check=True, capture_output=True, text=True, timeout=600).stdout.strip()
+        command = [program("psql"), "-XqAt", "-v", "ON_ERROR_STOP=1", url]
+        done = subprocess.run(command, input=text, check=True, capture_output=True, text=True, timeout=600)
+        return done.stdout.strip()
 
     def stop(self, how=signal.SIGINT):
         """SIGINT is its fast shutdown, and SIGQUIT leaves it to recover as after a crash."""
