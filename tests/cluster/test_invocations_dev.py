@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from fissile.model.kinds import SERVICE, WATCH_TRIGGER
 from tests.cluster.installed import OTHER_TENANT
 from tests.harness.shell import ROOT
 from tests.invocations import scenarios
@@ -62,6 +63,18 @@ class TestOnSqlite(scenarios.Tenants, scenarios.FissionState):
 @pytest.mark.long
 class TestTheRestOnSqlite(scenarios.Delivery, scenarios.Sdk, scenarios.History):
     pass
+
+
+@pytest.mark.long
+def test_an_async_watch_has_the_functions_retries(dev, site, env, kubeconfigs):
+    code = "from flask import request\n\ndef main():\n    return 1 // (int(request.headers[ATTEMPT]) - 1)\n"
+    name = (jobs := Jobs(site, env)).deploy(code.replace("ATTEMPT", "'X-Fission-Invocation-Attempt'"), route=False)
+    create = f"watch create --name {name} --function {name} --type service --invocation-mode async"
+    dev.fissile(*create.split(), kubeconfig=kubeconfigs[dev.tenant])
+    dev.api.create(SERVICE, SERVICE.manifest(dev.tenant, name, spec={"ports": [{"port": 80}]}))
+    assert site.until(lambda: jobs.history(name, state="succeeded"))[0].attempts == 2
+    site.api.delete(WATCH_TRIGGER, dev.tenant, name)
+    dev.api.delete(SERVICE, dev.tenant, name)
 
 
 @pytest.mark.timeout(600, func_only=True)

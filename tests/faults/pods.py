@@ -43,8 +43,8 @@ def await_gone(prod, pods):
 
 def kill(prod, pod):
     """As a crash would, with no chance to drain or to give up a lease."""
-    (status,) = pod["status"]["containerStatuses"]
-    prod.cluster.kill_container(status["containerID"])
+    for status in pod["status"]["containerStatuses"]:
+        prod.cluster.kill_container(status["containerID"])
 
 
 def is_back(prod, role, killed):

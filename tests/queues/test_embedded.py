@@ -9,6 +9,7 @@ import redis
 
 from fissile.auth.keys import Keyring
 from fissile.client import manifests
+from fissile.client.invocations import RouterApi
 from fissile.dispatch.client import RouterClient, function_keys, prepare_request
 from fissile.dispatch.dispatcher import classify
 from fissile.kube.errors import ApiError
@@ -25,6 +26,9 @@ from flask import request
 def main():
     return request.headers["KEDA-Topic"].encode() + b" " + request.get_data()
 """
+SECOND_TIME = ECHO.replace(
+    "    return", '    assert request.headers["X-Fission-Invocation-Attempt"] == "2"\n    return'
+)
 
 
 def test_a_trigger_consumes_follows_its_edits_and_reports_its_faults(node, tmp_path):
@@ -50,6 +54,21 @@ def test_a_trigger_consumes_follows_its_edits_and_reports_its_faults(node, tmp_p
         assert fissile("mqt list").stdout.splitlines()[1].split()[:5] == ["jobs", "echo", "redis", "others", "done"]
     wait_for(lambda: ready().reason == "BrokerFailed", "the outage to show", 120)
     fissile("mqt delete --name jobs")
+
+
+def test_an_async_trigger_hands_its_messages_over_to_the_functions_retries(node, tmp_path):
+    node.function("second-time", SECOND_TIME)
+    with Redis(tmp_path) as server, redis.Redis(server.host, server.port, password=server.password) as client:
+        node.api.create(SECRET, SECRET.manifest("default", "stored", stringData=server.parameters))
+        create = "mqt create --name stored --function second-time --mqtype redis --topic stored --secret stored"
+        refused = node.cli(*create.split(), "--invocation-mode", "async", "--resptopic", "done", check=False)
+        assert (refused.returncode, "respTopic" in refused.stderr) == (1, True)
+        node.cli(*create.split(), "--invocation-mode", "async")
+        client.rpush("stored", "one")
+        router = RouterApi(node.api, "default")
+        (call,) = wait_for(lambda: list(router.invocations(9, function="second-time", state="succeeded")), "it", 120)
+        assert (call.attempts, node.cli("invocation", "result", call.invocation_id).stdout) == (2, "stored one")
+        node.cli("mqt", "delete", "--name", "stored")
 
 
 def redis_trigger(name, metadata, **spec):

@@ -17,10 +17,12 @@ import httpx
 import yaml
 
 from fissile import __version__
+from fissile.client.invocations import RouterApi
 from fissile.model.kinds import CUSTOM_KINDS
 from fissile.settings.invocations import InvocationSettings
 from fissile.testing.node import Node
 from tests.support.postgres import Postgres, program
+from tests.support.waiting import wait_for
 
 SAMPLES = Path(__file__).with_name("samples")
 CODE = "import os\n\n\ndef main():\n    return {!r} + os.environ.get('WORD', '')\n"
@@ -63,7 +65,7 @@ def with_invocations(**settings):
 
 
 def sample_invocations(work, folder):
-    """A backup with a result, a dead letter, a waiting call and state, and the same as PostgreSQL holds it."""
+    """A backup with a result, a dead letter, a waiting call, state and statistics, and PostgreSQL's dump of it."""
     (work / "job.py").write_text(JOB)
     with Node(new_home(work / "jobs")) as node:
         node.cli(
@@ -78,6 +80,7 @@ def sample_invocations(work, folder):
         calls = {"done": send("", {"X-Fission-Dedup-Key": "once"}), "failed": send("?fail", {})}
         for call in calls.values():
             httpx.get(node.url + call["location"], params={"wait": 30}, timeout=60)
+        wait_for(lambda: RouterApi(node.api, "default").statistics(0, "job"), "the statistics to be stored")
         calls["waiting"] = send("", {"X-Fissile-Delay": "10s"})
         node.cli("backup", work / "jobs.tar")
     folder.mkdir()

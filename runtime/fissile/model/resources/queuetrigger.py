@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from fissile.model.pods.safety import unsafe_pod
-from fissile.model.resources.delivery import VALID_MODE
+from fissile.model.resources.delivery import VALID_MODE, is_async
 from fissile.model.resources.queue_parameters import metadata_violations
 from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions, platform_secret
 from fissile.model.schema.fields import FunctionRef, Json, PodSpec, Resource, Status, Value
@@ -70,6 +70,8 @@ def _queue_violations(trigger: MessageQueueTrigger) -> Iterator[Violation]:
         yield from _kafka_topic("spec.topic", spec.topic)
         if spec.resp_topic:
             yield from _kafka_topic("spec.respTopic", spec.resp_topic)
+    if spec.resp_topic and is_async(trigger.metadata):
+        yield Violation("spec.respTopic", "gets nothing from an async call: remove it, and give the function onSuccess")
     yield from platform_secret("spec.secret", spec.secret)
     yield from metadata_violations(spec.metadata, spec.secret)
 
