@@ -71,10 +71,10 @@ def test_an_async_watch_has_the_functions_retries(dev, site, env, kubeconfigs):
     name = (jobs := Jobs(site, env)).deploy(code.replace("ATTEMPT", "'X-Fission-Invocation-Attempt'"), route=False)
     create = f"watch create --name {name} --function {name} --type service --invocation-mode async"
     dev.fissile(*create.split(), kubeconfig=kubeconfigs[dev.tenant])
-    dev.api.create(SERVICE, SERVICE.manifest(dev.tenant, name, spec={"ports": [{"port": 80}]}))
+    dev.api.create(SERVICE.manifest(dev.tenant, name, spec={"ports": [{"port": 80}]}))
     assert site.until(lambda: jobs.history(name, state="succeeded"))[0].attempts == 2
     site.api.delete(WATCH_TRIGGER, dev.tenant, name)
-    dev.api.delete(SERVICE, dev.tenant, name)
+    dev.api.delete(SERVICE.path(dev.tenant, name))
 
 
 @pytest.mark.timeout(600, func_only=True)

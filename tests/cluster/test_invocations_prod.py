@@ -4,7 +4,7 @@ import pytest
 
 from fissile.model import names
 from fissile.model.kinds import POD
-from tests.faults.pods import kill
+from tests.faults.pods import is_back, kill
 from tests.harness.shell import ROOT, run
 from tests.invocations import scenarios
 from tests.invocations.jobs import Jobs, job
@@ -53,6 +53,16 @@ def test_the_manuals_dump_restores_state(prod, site, env, tmp_path):
     jobs.run(name, "return sdk.state.set('k', 'later')")
     follow("pg_restore")
     assert jobs.accept(name, job("return sdk.state.get('k')")).value() == "saved"
+
+
+def test_postgresql_recovers_from_a_crash(prod, site, env):
+    name = (jobs := Jobs(site, env)).deploy()
+    call = jobs.accept(name, job("return 'kept'"), {"X-Fissile-Delay": "2s"})
+    kill(prod, pod := prod.pods("postgres")[0])
+    site.until(lambda: is_back(prod, "postgres", pod))
+    for router in site.routers:
+        site.until(lambda router=router: site.http.get(router + call.reply.headers["Location"]).status_code == 200)
+    assert call.value() == "kept"
 
 
 @pytest.mark.long
