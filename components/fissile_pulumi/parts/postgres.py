@@ -29,7 +29,7 @@ if [ ! -e "$PGDATA" ]; then
   mv "$PGDATA.new" "$PGDATA"
 fi
 chmod 700 "$PGDATA"
-export PG_GRANDPARENT_PID=$$  # a crash leaves a lock file that names this process, which is not a second server
+export PG_GRANDPARENT_PID=1  # a crash leaves a lock file that names this process, which is not a second server
 echo "ALTER ROLE {USER} PASSWORD '$PASSWORD'" | sql "$PGDATA"
 exec postgres -c listen_addresses='*' -c unix_socket_directories=/tmp -c max_connections=400 \\
   -c log_min_error_statement=panic -c log_error_verbosity=terse -c log_checkpoints=off
