@@ -44,7 +44,7 @@ def open_install(cluster, folder, name, repository, aws=None, *, project=ROOT, c
     else:
         team["ingress"] = {"hosts": ["*.team.test"], "tlsSecrets": ["team-tls"]}
         config["archives"] = {"s3": {"endpoint": aws.endpoint, "region": "us-east-1", "accessKeyId": aws.keys[0]}}
-        config["database"] = {"image": postgres.image(cluster), **_SMALL}
+        config["database"] = database_settings(cluster)
         config["keda"] = {
             "operatorImage": cluster.images.program("keda-operator", "/keda"),
             "adapterImage": cluster.images.program("keda-adapter", "/keda-adapter"),
@@ -60,6 +60,10 @@ def open_install(cluster, folder, name, repository, aws=None, *, project=ROOT, c
     if aws:
         installed.set_secret("archives.s3.secretAccessKey", aws.keys[1])
     return installed
+
+
+def database_settings(cluster):
+    return {"image": postgres.image(cluster), **_SMALL}
 
 
 def _node_address(api):

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from fissile.model import kinds, names
-from tests.cluster.installed import TENANT, open_install
+from tests.cluster.installed import TENANT, database_settings, open_install
 from tests.faults.earlier import Earlier, switch_to_this_commit
 from tests.faults.functions import deploy_steady
 from tests.faults.traffic import Traffic, echo
@@ -15,6 +15,7 @@ from tests.faults.upgrades import agent_of
 from tests.harness import engine
 from tests.harness.engine import refusal
 from tests.harness.reset import CRDS, NAMESPACES
+from tests.invocations.jobs import Jobs
 from tests.support.waiting import wait_for
 
 RELEASE = "48b4037"
@@ -38,7 +39,7 @@ def test_it_loses_no_object_and_fails_no_call(empty_cluster, images, repository,
     old, _ = release.push(images, "platform", "python")
     # What that release's users did to get past its launcher's error.
     (release.root / "infra/.venv").symlink_to("../.venv")
-    unknown_then = {"tenants": {TENANT: {"ingress": None}}}
+    unknown_then = {"tenants": {TENANT: {"ingress": None}}, "database": None}
     prod = open_install(
         empty_cluster,
         tmp_path,
@@ -60,6 +61,7 @@ def test_it_loses_no_object_and_fails_no_call(empty_cluster, images, repository,
         before = lasting(api)
 
         switch_to_this_commit(prod, release)
+        engine.configure(prod.stack, {"database": database_settings(empty_cluster)})
         said = refusal(prod.stack.preview)
         assert "This would stop serving Function default/" in said
         assert "Set router.service.plainHttp to true to keep it" in said
@@ -90,5 +92,6 @@ def test_it_loses_no_object_and_fails_no_call(empty_cluster, images, repository,
         assert traffic.failures == []
         assert set(colds) == {200} and len(colds) > 2
         assert before <= lasting(api)
+        assert Jobs(team, None).accept(cold).result().status_code == 200
     assert engine.outputs(prod.stack)["routerUrl"] == plain
     assert engine.changes(prod.stack, refresh=False) == []

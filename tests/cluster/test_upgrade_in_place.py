@@ -9,6 +9,8 @@ from tests.faults.functions import deploy_steady
 from tests.faults.traffic import Traffic
 from tests.faults.upgrades import agent_of
 from tests.harness import engine
+from tests.invocations.jobs import Jobs
+from tests.invocations.numbered import ECHO, Numbered
 from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(2400, func_only=True)]
@@ -26,6 +28,7 @@ def test_an_up_from_an_earlier_commit_replaces_no_resource_and_no_pool(
 
     with prod.site(TENANT) as team:
         steady = deploy_steady(team)
+        calls = Numbered(lambda: prod.url, Jobs(team, steady.env).deploy(ECHO, requestsPerPod=10, concurrency=2))
 
         def groups():
             return {raw["metadata"]["name"]: raw["metadata"]["uid"] for raw in api.items(kinds.DEPLOYMENT.path(TENANT))}
@@ -38,9 +41,12 @@ def test_an_up_from_an_earlier_commit_replaces_no_resource_and_no_pool(
         print(*changes, sep="\n")
         assert {operation for operation, _, _ in changes} == {"update"}
 
-        with Traffic(prod.url, steady.names, callers=2, pause=0.1) as traffic:
-            prod.up()
+        with Traffic(prod.url, steady.names, callers=2, pause=0.1) as traffic, calls.sending():
+            calls.reach(6000)
+            with calls.trickling():
+                prod.up()
             wait_for(lambda: agents() == {images.reference("platform")}, "the old agents to be replaced", 600)
             traffic.flows()
         assert traffic.failures == []
         assert groups() == before
+        calls.check()
