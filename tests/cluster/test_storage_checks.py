@@ -110,7 +110,7 @@ def test_the_write_check_tries_a_volume_that_is_in_use(api, client, declare, ima
 def refusals(client, cluster, declare):
     def refusals(**config):
         stack = declare(**config)
-        checks = (stack.entry("DataCheck", f"fissile/{holds}").inputs for holds in ("archives", "logs"))
+        checks = (one.inputs for one in stack.declared if one.type.endswith(":DataCheck"))
         return " ".join(problem for props in checks for problem in data_check.errors(client, props))
 
     with cluster.with_crds(crds()):
@@ -178,6 +178,7 @@ def test_no_claim_is_deleted_or_replaced_unasked(declare, refusals):
         ({"logs": logs(), "archives": {"volume": {"storageClass": "fast"}}}, "A new storageClass"),
         ({"logs": logs(), "archives": {"volume": {"accessMode": "ReadWriteMany"}}}, "A new accessMode"),
         ({"logs": logs(), "archives": {"s3": {"bucket": "ours"}}}, "would delete the claim fission-storage-pvc"),
+        ({"logs": logs(), "database": {"engine": "postgres"}}, "would delete the claim fissile-sqlite"),
     ):
         assert said in refusals(**config)
         assert refusals(**config, deleteUserData=True) == ""
