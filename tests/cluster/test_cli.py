@@ -10,6 +10,7 @@ from fissile.client.api import Api
 from fissile.client.target import cluster_target
 from fissile.model import kinds
 from tests.cli import tour
+from tests.support.waiting import wait_for
 
 ECHO = """\
 import os
@@ -55,8 +56,9 @@ def test_a_tenant_deploys_calls_and_looks_into_a_function(dev, tenant, folder):
     for line in ("fn pods --name echo", "env pods --name python", "fn describe --name echo"):
         assert worker in tenant(line).stdout
     assert "called with POST\n" in tenant("fn log --name echo").stdout
-    assert "Only workers are counted" in tenant("top").stderr
-    assert dev.fissile("top", "-n", dev.tenant).stdout.splitlines()[1].split()[:4] == ["echo", "3", "-", "1"]
+    assert "Cold starts are not counted" in tenant("top").stderr
+    for top in (lambda: tenant("top"), lambda: dev.fissile("top", "-n", dev.tenant)):
+        wait_for(lambda top=top: top().stdout.splitlines()[1].split()[:4] == ["echo", "3", "-", "1"], "the counts")
 
     with zipfile.ZipFile(folder / dev.fissile("support", "dump", cwd=folder).stdout.strip()) as dump:
         assert any(name.startswith("router-") and dump.read(name) for name in dump.namelist())
@@ -119,7 +121,7 @@ def test_check_skips_what_a_tenant_may_not_see(dev, tenant):
     def results(done):
         return dict(line.split()[:2] for line in done.stdout.splitlines()[1:])
 
-    everything = dict.fromkeys(("kubernetes", "version", "resources", "services", "router"), "ok")
+    everything = dict.fromkeys(("kubernetes", "version", "resources", "services", "router", "database"), "ok")
     assert results(dev.fissile("check")) == everything
     assert results(tenant("check")) == everything | {"services": "skipped"}
     assert "has no login" in tenant("token create --username a --password b", check=False).stderr

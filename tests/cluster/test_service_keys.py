@@ -28,7 +28,7 @@ def test_no_pod_has_the_master_and_each_service_has_its_own_keys_alone(prod):
             held[command[2]] = files = json.loads(prod.cluster.kubectl("exec", *place, "--", "python", "-Sc", HELD))
             assert sorted(files) == sorted({key for role in command[2:] for key in ROLES[role].keys}), metadata["name"]
             assert not readable(master, [content.encode() for content in files.values()])
-    assert (held["webhook"], list(held["timer"]), list(held["storagesvc"])) == ({}, ["invoke"], ["archives"])
+    assert (held["webhook"], list(held["timer"]), set(held["storagesvc"])) == ({}, ["invoke"], {"archives", "state"})
 
 
 def test_no_account_of_the_install_can_read_the_master(prod):
