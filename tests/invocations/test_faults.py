@@ -34,6 +34,7 @@ def kill_workers(node_pid):
             process.kill()
 
 
+@pytest.mark.long
 def test_every_call_gets_its_result_through_kills_of_the_node_and_its_workers(start_node):
     node = start_node()
     calls = Numbered(lambda: node.url, jobs_on(node.api, node.url).deploy(ECHO, requestsPerPod=10))
@@ -99,7 +100,7 @@ def test_with_the_database_down_async_calls_get_503_and_the_rest_go_on(postgres,
 @pytest.mark.parametrize("engines", ["sqlite sqlite", "sqlite postgres", "postgres postgres"])
 def test_a_backup_restores_waiting_calls_results_state_and_statistics(start_node, postgres, tmp_path, engines):
     before, after = (
-        with_settings(postgresUrlFile=str(postgres.url_file()), leaseSeconds=2) if engine == "postgres" else {}
+        with_settings(postgresUrlFile=str(postgres.url_file()) if engine == "postgres" else "", leaseSeconds=2)
         for engine in engines.split()
     )
     node = start_node(variables=before)
@@ -118,7 +119,7 @@ def test_a_backup_restores_waiting_calls_results_state_and_statistics(start_node
         node.stop(signal.SIGKILL)
     Node(tmp_path / "other", after).cli("restore", tmp_path / "saved.tar")
     again = Node(tmp_path / "third", after).cli("restore", tmp_path / "saved.tar", check=False)
-    assert ("has data already" in again.stderr) == bool(after)
+    assert ("has data already" in again.stderr) == engines.endswith("postgres")
     with Node(tmp_path / "other", after) as other:
         results = [other.cli("invocation", "result", one.id).stdout for one in (done, waiting)]
         assert results == ["x" * 100_000, "[100000,1]\n"]

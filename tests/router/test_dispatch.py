@@ -56,6 +56,7 @@ async def test_the_whole_demand_is_reported_and_renewed(site, router):
     await site.capacity.hears(waiting=3, running=2, known={worker.name})
     last = site.capacity.demands[-1].sequence
     await eventually(lambda: site.capacity.demands[-1].sequence > last, "a renewal")
+    await eventually(lambda: worker.open == 2, "the calls to arrive")
     site.release("a")
     assert {reply.status for reply in await asyncio.gather(*calls)} == {200}
     assert worker.most_open == 2
@@ -153,6 +154,7 @@ async def test_a_handler_s_overlapping_calls_are_not_reported(site, router):
     await site.capacity.hears(waiting=1, running=5)
     assert all(demand.waiting for demand in site.capacity.demands)
     assert site.capacity.demands[-1].pace.stalled_seconds > 0
+    await eventually(lambda: worker.open == 5, "the calls to arrive")
     site.release("a")
     await asyncio.gather(*calls)
     await site.capacity.hears(waiting=0, pace=None)
