@@ -15,7 +15,7 @@ from tests.faults.upgrades import agent_of
 from tests.harness import engine
 from tests.harness.engine import refusal
 from tests.harness.reset import CRDS, NAMESPACES
-from tests.invocations.jobs import Jobs
+from tests.invocations.jobs import ASYNC
 from tests.support.waiting import wait_for
 
 RELEASE = "48b4037"
@@ -92,6 +92,7 @@ def test_it_loses_no_object_and_fails_no_call(empty_cluster, images, repository,
         assert traffic.failures == []
         assert set(colds) == {200} and len(colds) > 2
         assert before <= lasting(api)
-        assert Jobs(team, None).accept(cold).result().status_code == 200
+        location = prod.call(f"/{cold}", headers=ASYNC).headers["Location"]
+        assert prod.call(f"{location}/result?wait=60").status_code == 200
     assert engine.outputs(prod.stack)["routerUrl"] == plain
     assert engine.changes(prod.stack, refresh=False) == []
