@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import statistics
 import subprocess
 import sys
@@ -21,8 +20,8 @@ from benchmarks.parts import Options
 from benchmarks.processes import BenchmarkError, cpu_seconds, family, until
 from fissile.client.invocations import RouterApi
 from fissile.http.client import KeepAliveClient, Reply
-from fissile.settings.invocations import InvocationSettings
 from tests.harness.shell import CACHE
+from tests.invocations.jobs import with_settings
 from tests.support.postgres import Postgres
 
 PEERS = ("dbos==3.9.0", "procrastinate==3.10.0", "psycopg[binary,pool]")
@@ -80,7 +79,7 @@ def backlog(node: Node, options: Options) -> Iterator[Figure]:
 
 
 def _on(postgres: Postgres) -> contextlib.AbstractContextManager[Node]:
-    return installs.embedded(**{InvocationSettings.variable: json.dumps({"postgresUrlFile": str(postgres.url_file())})})
+    return installs.embedded(**with_settings(postgresUrlFile=str(postgres.url_file())))
 
 
 def _client(node: Node) -> KeepAliveClient:

@@ -8,6 +8,7 @@ from fissile.client import manifests
 from fissile.client.invocations import RouterApi, invocation_path
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, PACKAGE
 from fissile.protocol.invocations import Description
+from fissile.settings.invocations import InvocationSettings
 from tests.support.site import encoded
 
 ASYNC = {"X-Fission-Invoke-Mode": "async"}
@@ -32,6 +33,11 @@ def main(**_):
     exec("def job():\\n" + "".join(f"    {line}\\n" for line in sent["code"].splitlines()), names)
     return names["job"]()
 """
+
+
+def with_settings(**settings):
+    """A node's variables."""
+    return {InvocationSettings.variable: json.dumps(settings)}
 
 
 def job(code, **names):

@@ -1,6 +1,5 @@
 """Async calls through crashes and outages, with real nodes and a real PostgreSQL."""
 
-import json
 import signal
 from contextlib import suppress
 
@@ -8,19 +7,14 @@ import psutil
 import pytest
 
 from fissile.client.invocations import Refused
-from fissile.settings.invocations import InvocationSettings
 from fissile.testing.node import Node
-from tests.invocations.jobs import ASYNC, Jobs, held, job
+from tests.invocations.jobs import ASYNC, Jobs, held, job, with_settings
 from tests.invocations.numbered import ECHO, Numbered
 from tests.support import nodes
 from tests.support.site import Site
 from tests.support.waiting import wait_for
 
 pytestmark = [pytest.mark.full, pytest.mark.timeout(900)]
-
-
-def with_settings(**settings):
-    return {InvocationSettings.variable: json.dumps(settings)}
 
 
 def jobs_on(api, *routers):

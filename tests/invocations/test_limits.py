@@ -1,12 +1,10 @@
 """The limits of async calls, history and state, on a node that sets them low."""
 
-import json
 import os
 
 import pytest
 
-from fissile.settings.invocations import InvocationSettings
-from tests.invocations.jobs import ASYNC, Jobs, job
+from tests.invocations.jobs import ASYNC, Jobs, job, with_settings
 from tests.support.node import Node
 from tests.support.site import Site
 from tests.support.waiting import wait_for
@@ -18,7 +16,7 @@ LOW |= {"stateMibPerNamespace": 1, "historyHours": 0.001}
 
 @pytest.fixture(scope="module")
 def node(tmp_path_factory):
-    with Node(tmp_path_factory.mktemp("home"), {InvocationSettings.variable: json.dumps(LOW)}) as running:
+    with Node(tmp_path_factory.mktemp("home"), with_settings(**LOW)) as running:
         yield running
 
 

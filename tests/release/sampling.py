@@ -19,8 +19,8 @@ import yaml
 from fissile import __version__
 from fissile.client.invocations import RouterApi
 from fissile.model.kinds import CUSTOM_KINDS
-from fissile.settings.invocations import InvocationSettings
 from fissile.testing.node import Node
+from tests.invocations.jobs import with_settings
 from tests.support.postgres import Postgres, program
 from tests.support.waiting import wait_for
 
@@ -60,10 +60,6 @@ def new_home(path):
     return path
 
 
-def with_invocations(**settings):
-    return {InvocationSettings.variable: json.dumps(settings)}
-
-
 def sample_invocations(work, folder):
     """A backup with a result, a dead letter, a waiting call, state and statistics, and PostgreSQL's dump of it."""
     (work / "job.py").write_text(JOB)
@@ -88,7 +84,7 @@ def sample_invocations(work, folder):
     (folder / "backup.tar.gz").write_bytes(gzip.compress((work / "jobs.tar").read_bytes()))
     with Postgres() as server:
         url_file = server.url_file()
-        Node(work / "restored", with_invocations(postgresUrlFile=str(url_file))).cli("restore", work / "jobs.tar")
+        Node(work / "restored", with_settings(postgresUrlFile=str(url_file))).cli("restore", work / "jobs.tar")
         dump = subprocess.check_output([program("pg_dump"), "--no-owner", "--inserts", url_file.read_text()])
     statements = (line for line in dump.splitlines(keepends=True) if not line.startswith(b"\\"))  # psql's own
     (folder / "postgres.sql.gz").write_bytes(gzip.compress(b"".join(statements)))

@@ -1,5 +1,6 @@
 """What earlier versions stored still opens. `sampling.py` made each folder of samples, and none is ever edited."""
 
+import asyncio
 import base64
 import gzip
 import json
@@ -11,16 +12,26 @@ import dill
 import httpx
 import pytest
 import yaml
+from msgspec import structs
 from pulumi import dynamic
 
 from fissile import __version__
 from fissile.client.deploy import apply
+from fissile.http.heads import RequestHead
 from fissile.model import kinds
+from fissile.protocol.invocations import ID_PREFIX, parse_id
+from fissile.services.router.invocations.options import options_of
+from fissile.state.history import Get
+from fissile.state.postgres import PostgresState
+from fissile.state.queue import AcceptOnce
+from fissile.state.records import new_id
+from fissile.state.sqlite import SqliteState
 from fissile.store.database import SCHEMA_VERSION
 from fissile.testing.node import Node
 from fissile_pulumi.render import declared_by
 from tests.harness.shell import ROOT
-from tests.release.sampling import LARGE, SAMPLES, with_invocations
+from tests.invocations.jobs import with_settings
+from tests.release.sampling import LARGE, SAMPLES
 
 # Were Pulumi to delete one of these, data or secrets would go with it.
 IRREPLACEABLE = ("Namespace", "CustomResourceDefinition", "PersistentVolumeClaim", "Stash", "Release")
@@ -63,16 +74,24 @@ def test_a_backup_restores_the_same_objects_and_archives(sample, fissile, monkey
     assert held(sample / "restored") == held(sample / "home")
 
 
-def check_invocations(sample, **settings):
+async def repeat(database, invocation_id, key):
+    """The id that a call with that dedup key gets. It is sent when the first was, as a key lasts only a day."""
+    head = RequestHead(b"POST / HTTP/1.1\r\nHost: h\r\nX-Fission-Dedup-Key: %b\r\n\r\n" % key)
+    async with database as state:
+        first = await state.run(Get(parse_id(invocation_id)))
+        again = structs.replace(first, id=new_id(first.terms.created), dedup=options_of(head).dedup)
+        return ID_PREFIX + (await state.run(AcceptOnce(again))).id
+
+
+def check_invocations(sample, database, **settings):
     calls = json.loads((sample / "invocations/calls.json").read_text())
-    with Node(sample / "restored", with_invocations(historyHours=1e6, **settings)) as node:
+    assert asyncio.run(repeat(database, calls["done"]["id"], b"once")) == calls["done"]["id"]
+    with Node(sample / "restored", with_settings(historyHours=1e6, **settings)) as node:
 
         def result(name):
             return httpx.get(f"{node.url}{calls[name]['location']}/result", params={"wait": 30}, timeout=60).text
 
         assert result("done") == f"1 kept {LARGE}"
-        again = httpx.post(f"{node.url}/job", headers={"X-Fission-Invoke-Mode": "async", "X-Fission-Dedup-Key": "once"})
-        assert again.json()["invocationId"] == calls["done"]["id"]
         assert "KeyError: 'not mended'" in node.cli("invocation", "get", calls["failed"]["id"]).stdout
         assert "maxAge" in result("waiting")  # as the sample is older than that
         node.cli("fn", "state", "set", "--name", "job", "--key", "mended", "--value", "true")
@@ -83,7 +102,7 @@ def check_invocations(sample, **settings):
 
 def test_async_calls_and_state_open_in_sqlite(sample):
     Node(sample / "restored").cli("restore", sample / "invocations/backup.tar.gz")
-    check_invocations(sample)
+    check_invocations(sample, SqliteState(sample / "restored/invocations.db"))
 
 
 @pytest.mark.full
@@ -92,7 +111,7 @@ def test_async_calls_and_state_open_in_postgresql(sample, postgres):
     (sample / "restored/invocations.db").unlink()
     url_file = postgres.url_file()
     postgres.sql(url_file.read_text(), gzip.decompress((sample / "invocations/postgres.sql.gz").read_bytes()).decode())
-    check_invocations(sample, postgresUrlFile=str(url_file))
+    check_invocations(sample, PostgresState(url_file), postgresUrlFile=str(url_file))
 
 
 def test_each_resource_is_still_valid(sample):
