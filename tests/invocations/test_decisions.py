@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 
 from fissile.agent.lineage import with_parent
 from fissile.base.errors import UserError
+from fissile.base.units import MIB
 from fissile.http.heads import RequestHead
 from fissile.model.resources.invocation import InvocationConfig, Retry
 from fissile.protocol.invocations import Attempt
 from fissile.services.router.invocations import locations, retries, sweeper
-from fissile.services.router.invocations.backlogs import MIB, Backlogs, async_limit
+from fissile.services.router.invocations.backlogs import Backlogs, async_limit
 from fissile.services.router.invocations.options import options_of, prefers_async, split_credentials
 from fissile.services.router.invocations.retries import Ending
 from fissile.settings.invocations import InvocationSettings

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 import pytest
 
+from fissile.base.units import MIB
 from fissile.workers.local.budget import limits
 from fissile.workers.local.budget.eviction import Need, Occupant, decide
-from fissile.workers.local.budget.limits import MIB, Budget
+from fissile.workers.local.budget.limits import Budget
 from fissile.workers.local.launch_spec import launch_spec_for
 from fissile.workers.room import Wants
 from tests.support.workers import PYTHON

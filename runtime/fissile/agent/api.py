@@ -8,6 +8,7 @@ import contextlib
 import hmac
 import json
 import socket
+import ssl
 import time
 from collections.abc import Callable, Collection
 from functools import lru_cache
@@ -189,8 +190,6 @@ class ApiProxy:
     def _connect(self, router_url: str) -> KeepAliveClient:
         url, tls = urlsplit(router_url), None
         if url.scheme == "https":
-            import ssl
-
             tls = self._layout.router_tls or ssl.create_default_context(), url.hostname or ""
         address = url.hostname or "", url.port or (443 if tls else 80)
         return KeepAliveClient(address, CONNECT_SECONDS, tls, gateway.MAX_SEALED_BYTES)

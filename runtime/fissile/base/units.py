@@ -5,6 +5,8 @@ from decimal import Decimal
 
 from fissile.base.errors import UserError
 
+MIB = 1024 * 1024
+
 _UNITS = {"ns": 1e-9, "us": 1e-6, "\u00b5s": 1e-6, "\u03bcs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _TERM = re.compile(rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS)})")
 _LONGEST_SECONDS = 2**63 / 1e9
@@ -28,6 +30,14 @@ def parse_duration(text: str) -> float:
     if seconds > _LONGEST_SECONDS:
         raise UserError(f"{text[:40]!r} is too long a duration.", "The most is 292 years.")
     return -seconds if text.startswith("-") else seconds
+
+
+def parse_seconds(text: str) -> float | None:
+    """A duration, or a bare number of seconds. None if it is neither."""
+    try:
+        return parse_duration(f"{text}s" if text[-1:].isdigit() else text)
+    except UserError:
+        return None
 
 
 def parse_quantity(value: object) -> Decimal:

@@ -5,11 +5,13 @@ its roles read, so a changed setting restarts only those pods. A process loads t
 """
 
 import os
-from typing import ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 import msgspec
 
 from fissile.base.errors import UserError
+
+Count = Annotated[int, msgspec.Meta(gt=0)]
 
 
 class Settings(

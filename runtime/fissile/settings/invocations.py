@@ -4,12 +4,10 @@ from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
-from fissile.settings import Settings
+from fissile.settings import Count, Settings
 from fissile.settings.role import Port, Role
 
 STATESTORE_PORT = 8892
-
-Count = Annotated[int, Meta(gt=0)]
 
 
 class InvocationSettings(Settings, frozen=True, kw_only=True):

@@ -10,7 +10,7 @@ from msgspec import Meta
 from fissile.base.errors import UserError
 from fissile.model import kinds
 from fissile.model.schema.fields import DNS_LABEL, DNS_SUBDOMAIN
-from fissile.settings import Settings
+from fissile.settings import Count, Settings
 from fissile.settings.invocations import InvocationSettings
 from fissile.settings.role import READ, WRITE, Role, allow
 
@@ -21,7 +21,6 @@ CHILD_VARIABLE = "FISSILE_ROUTER_SIBLING"  # the shared ports, in a router's pro
 LOGIN_SECRET_KEYS = ("username", "password", "jwtSigningKey")
 
 Port = Annotated[int, Meta(ge=0, le=65535)]
-Count = Annotated[int, Meta(gt=0)]
 Seconds = Annotated[float, Meta(gt=0)]
 ClassName = Annotated[str, Meta(pattern=rf"^{DNS_SUBDOMAIN}\Z", max_length=253, description="an IngressClass's name")]
 DnsName = Annotated[

@@ -4,6 +4,7 @@ from fissile.cli.framework import values
 from fissile.cli.framework.command import Flag
 from fissile.model.resources.delivery import MAX_RETRIES
 from fissile.model.resources.httptrigger import ROUTE_METHODS
+from fissile.model.resources.invocation import MAX_ATTEMPTS
 
 NAME = Flag("name", "Its name", required=True)
 NEW_NAME = Flag("name", "Its name", values.label, required=True)
@@ -55,7 +56,11 @@ MODE = Flag(
     values.choice("async", "sync", ""),
 )
 ASYNC = (
-    Flag("async-retry-max-attempts", "Attempts of an async call, the first included. 0 is 8", values.whole(0, 100)),
+    Flag(
+        "async-retry-max-attempts",
+        "Attempts of an async call, the first included. 0 is 8",
+        values.whole(0, MAX_ATTEMPTS),
+    ),
     Flag("async-max-age", "How long an async call may wait and be retried, such as 30m. 0 is 6h", values.duration),
     Flag("async-on-success", "A function to call with each async call's result. Empty clears it", values.namespace),
     Flag("async-on-failure", "A function to call when an async call is given up. Empty clears it", values.namespace),

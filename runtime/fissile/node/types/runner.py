@@ -9,6 +9,7 @@ from typing import NoReturn
 import msgspec
 
 from fissile.base.tasks import forever
+from fissile.base.units import MIB
 from fissile.http.sockets import host_port
 from fissile.http.web import listen_errors, listening
 from fissile.multinode.protocol import HEARTBEAT_SECONDS
@@ -58,7 +59,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
             for notice in runner.workers.notices():
                 sys.stderr.write(f"{notice}\n")
             where = host_port(host or "0.0.0.0", port)
-            on_ready(f" as a runner with {budget.total // limits.MIB} MiB. It takes load balancers at {where}")
+            on_ready(f" as a runner with {budget.total // MIB} MiB. It takes load balancers at {where}")
             await forever()
 
         async def drain() -> None:

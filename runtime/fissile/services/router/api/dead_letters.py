@@ -26,10 +26,11 @@ class DeadLettersApi:
     invocations: Invocations
 
     def routes(self) -> list[Route]:
-        handlers = {"GET list": self._list, "GET show": self._show, "POST redrive": self._redrive}
         return [
-            Route(line.split()[0], PATH + line.split()[1], handler, for_functions=False)
-            for line, handler in (handlers | {"POST purge": self._purge}).items()
+            Route("GET", PATH + "list", self._list, for_functions=False),
+            Route("GET", PATH + "show", self._show, for_functions=False),
+            Route("POST", PATH + "redrive", self._redrive, for_functions=False),
+            Route("POST", PATH + "purge", self._purge, for_functions=False),
         ]
 
     async def _list(self, request: ApiRequest) -> ApiReply:

@@ -7,8 +7,7 @@ from urllib.parse import unquote
 
 from msgspec import Meta, Struct
 
-from fissile.base.errors import UserError
-from fissile.base.units import parse_duration
+from fissile.base.units import MIB, parse_seconds
 from fissile.model.resources import state as config
 from fissile.model.resources.function import Function
 from fissile.model.resources.state import StateConfig
@@ -16,7 +15,6 @@ from fissile.model.schema.fields import Key
 from fissile.protocol import state as protocol
 from fissile.protocol.state import MAX_BATCH, MAX_KEY_BYTES, PATH, SCRIPTS_KEYSPACE
 from fissile.services.router.api.messages import ApiError, ApiReply, ApiRequest, Route, bad_request, document
-from fissile.services.router.invocations.backlogs import MIB
 from fissile.services.router.invocations.service import Invocations
 from fissile.services.router.invocations.sweeper import is_retained
 from fissile.state.keys import Entry, ListKeys, Quota, ReadKeys, Write, WriteKeys
@@ -193,7 +191,7 @@ class StateApi:
 
 def _scope_of(keyspace: Key, functions: list[Function], namespace_mib: int) -> _Scope:
     configs = [one.spec.state or StateConfig() for one in functions] or [StateConfig()]
-    ttls = [seconds for one in configs if (seconds := _seconds(one.default_ttl) or 0) > 0]
+    ttls = [seconds for one in configs if (seconds := parse_seconds(one.default_ttl) or 0) > 0]
     quota = Quota(
         keys=min(one.max_keys or config.DEFAULT_KEYS for one in configs),
         namespace_bytes=namespace_mib * MIB,
@@ -203,16 +201,9 @@ def _scope_of(keyspace: Key, functions: list[Function], namespace_mib: int) -> _
     return _Scope(keyspace, min(ttls, default=0), value_bytes, quota)
 
 
-def _seconds(duration: str) -> float | None:
-    try:
-        return parse_duration(f"{duration}s" if duration[-1:].isdigit() else duration)
-    except UserError:
-        return None
-
-
 def _expiry(ttl: str, scope: _Scope) -> float | None:
     """A TTL of 0 means never, whatever the default."""
-    seconds = _seconds(ttl) if ttl else scope.ttl
+    seconds = parse_seconds(ttl) if ttl else scope.ttl
     if seconds is None or not 0 <= seconds <= config.MAX_TTL_SECONDS:
         raise bad_request("a TTL must be seconds or a duration such as 90s or 2h, of ten years at most")
     return time.time() + seconds if seconds else None

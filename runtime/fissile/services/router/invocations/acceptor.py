@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from fissile.base.errors import UserError
 from fissile.base.tasks import Background
+from fissile.base.units import MIB
 from fissile.http.heads import JSON
 from fissile.http.server.request import ClientGone, Request
 from fissile.http.server.streams import read_body
@@ -23,7 +24,7 @@ from fissile.protocol.invocations import ID_PREFIX
 from fissile.services.router.balancing.call import Call, RouteTarget
 from fissile.services.router.fdk.messages import FnFailure, call_id_field
 from fissile.services.router.invocations import locations
-from fissile.services.router.invocations.backlogs import MIB, Backlogs
+from fissile.services.router.invocations.backlogs import Backlogs
 from fissile.services.router.invocations.database import INLINE_BYTES, BodyTooLarge, Database
 from fissile.services.router.invocations.options import Options, options_of, split_credentials
 from fissile.services.router.messages.failures import RETRY_SOON, Failure

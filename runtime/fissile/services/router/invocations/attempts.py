@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 from time import monotonic
 
+from fissile.base.units import MIB
 from fissile.http.channel import WriteBatch
 from fissile.http.heads import FieldFilter
 from fissile.http.proxy.calls import CANCELLABLE
@@ -14,7 +15,6 @@ from fissile.protocol.invocations import ID_PREFIX, Attempt
 from fissile.services.router.balancing.backends import Backends, TargetCache
 from fissile.services.router.balancing.call import Call, RouteTarget
 from fissile.services.router.fdk.gateway import FdkGateway
-from fissile.services.router.invocations.backlogs import MIB
 from fissile.services.router.invocations.database import INLINE_BYTES, BodyTooLarge, Database, PayloadGone
 from fissile.services.router.invocations.retries import Ending, Verdict, retry_after
 from fissile.services.router.messages import failures

@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from fissile.base.units import MIB
 from fissile.model.schema.fields import Key
 from fissile.settings.invocations import InvocationSettings
 from fissile.state.queue import Backlog, Want
 
-MIB = 1024 * 1024
 FUNCTIONS_PER_ROUND = 16
 
 

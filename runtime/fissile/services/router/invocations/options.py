@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from fissile.base.errors import UserError
-from fissile.base.units import parse_duration
+from fissile.base.units import parse_seconds
 from fissile.http.heads import FieldFilter, RequestHead
 from fissile.model.invoking import DEDUP_HEADER, DELAY_HEADER
 
@@ -44,12 +44,8 @@ def options_of(request: RequestHead) -> Options:
 
 
 def _seconds(delay: bytes) -> float:
-    text = delay.decode("latin-1")
-    try:
-        seconds = parse_duration(f"{text}s" if text[-1].isdigit() else text)
-    except UserError:
-        seconds = -1
-    if not 0 <= seconds <= MAX_DELAY_SECONDS:
+    seconds = parse_seconds(delay.decode("latin-1"))
+    if seconds is None or not 0 <= seconds <= MAX_DELAY_SECONDS:
         raise UserError(f"{DELAY_HEADER} must be seconds or a duration such as 90s or 2h, of 30 days at most")
     return seconds
 

@@ -9,13 +9,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NoReturn
 
+from fissile.base.units import MIB
 from fissile.control.informer import Informer
 from fissile.model.resources.function import Function
 from fissile.model.resources.state import RETAIN_ANNOTATION
 from fissile.model.schema.fields import Key
 from fissile.protocol import payloads
 from fissile.protocol.state import SCRIPTS_KEYSPACE
-from fissile.services.router.invocations.backlogs import MIB
 from fissile.services.router.invocations.database import Database
 from fissile.settings.invocations import InvocationSettings
 from fissile.state import keys, upkeep

@@ -6,9 +6,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from fissile.base.units import MIB
 from fissile.workers.local.launch_spec import LaunchSpec
 
-MIB = 1024 * 1024
 DEFAULT_WORKER_BYTES = 128 * MIB  # reserved for one with no limit
 # Until a worker is measured.
 FRESH_BYTES, FORK_BYTES = 32 * MIB, 8 * MIB

@@ -18,12 +18,13 @@ from typing import NoReturn
 from fissile.base.aio import Deadline
 from fissile.base.metrics import Metric, render
 from fissile.base.tasks import run_together
+from fissile.base.units import MIB
 from fissile.model.schema.fields import Key
 from fissile.store.base import Store
 from fissile.workers.base import Group, Unrunnable
 from fissile.workers.local.budget.admission import Admissions, Ticket
 from fissile.workers.local.budget.ledger import Ledger
-from fissile.workers.local.budget.limits import MIB, Budget
+from fissile.workers.local.budget.limits import Budget
 from fissile.workers.local.host import CAN_PIN_CORES
 from fissile.workers.local.launch_spec import LaunchSpec, launch_spec_for
 from fissile.workers.local.sandbox.mounts import Mounts
