@@ -10,7 +10,6 @@ from fissile.client.api import Api
 from fissile.client.target import cluster_target
 from fissile.model import kinds
 from tests.cli import tour
-from tests.support.waiting import wait_for
 
 ECHO = """\
 import os
@@ -57,8 +56,8 @@ def test_a_tenant_deploys_calls_and_looks_into_a_function(dev, tenant, folder):
         assert worker in tenant(line).stdout
     assert "called with POST\n" in tenant("fn log --name echo").stdout
     assert "Cold starts are not counted" in tenant("top").stderr
-    for top in (lambda: tenant("top"), lambda: dev.fissile("top", "-n", dev.tenant)):
-        wait_for(lambda top=top: top().stdout.splitlines()[1].split()[:4] == ["echo", "3", "-", "1"], "the counts")
+    for top in (tenant("top"), dev.fissile("top", "-n", dev.tenant)):
+        assert top.stdout.splitlines()[1].split()[:4] == ["echo", "3", "-", "1"]
 
     with zipfile.ZipFile(folder / dev.fissile("support", "dump", cwd=folder).stdout.strip()) as dump:
         assert any(name.startswith("router-") and dump.read(name) for name in dump.namelist())

@@ -22,7 +22,10 @@ def test_an_up_from_an_earlier_commit_replaces_no_resource_and_no_pool(
     (tmp_path / "earlier").mkdir()
     earlier = Earlier(tmp_path / "earlier")
     old, _ = earlier.push(images, "platform", "python")
-    prod = open_install(empty_cluster, tmp_path, "prod", repository, aws, project=earlier.root, env=earlier.variables)
+    own = {"archives": {"s3": {"bucket": "in-place"}}}  # moto's servers in one process share their buckets
+    prod = open_install(
+        empty_cluster, tmp_path, "prod", repository, aws, project=earlier.root, changes=own, env=earlier.variables
+    )
     prod.up()
     prod.url = prod.cluster_url()
 
