@@ -12,7 +12,7 @@ from fissile_sdk._errors import Error
 
 T = TypeVar("T")
 
-PATIENCE_SECONDS = 60  # with a platform that has no room, or is restarting
+RETRY_SECONDS = 60  # with a platform that has no room, or is restarting
 
 _INHERITED = (
     *(b"x-fission-request-id", b"x-fission-invocation-depth", b"x-fissile-callers", b"x-fission-function-name"),
@@ -84,7 +84,7 @@ def ask(
     head = [f"{method} {target} HTTP/1.1", "Host: localhost", "Connection: close", f"Content-Length: {len(body)}"]
     given = {name.lower().encode() for name in headers}
     message = b"\r\n".join([*(line.encode() for line in (*head, *lines)), *_lineage(given), b"", body])
-    pause, give_up = 0.05, min(time.monotonic() + PATIENCE_SECONDS, deadline or float("inf"))
+    pause, give_up = 0.05, min(time.monotonic() + RETRY_SECONDS, deadline or float("inf"))
     while True:
         response: Response = yield Request(message, deadline)
         if not _may_repeat(method, response) or time.monotonic() + pause > give_up:

@@ -100,11 +100,13 @@ def start_all(backlogs, *functions):
         for function in functions:
             backlogs.on_due(function, 0)
         if not (
-            wants := backlogs.take_wants(1, sum(n for key, n in backlogs.running.calls.items() if type(key) is str))
+            requests := backlogs.take_requests(
+                1, sum(n for key, n in backlogs.running.calls.items() if type(key) is str)
+            )
         ):
             return [backlogs.running.calls[function] for function in functions]
-        for want in wants:
-            backlogs.running.add(want.function, want.count, 0)
+        for request in requests:
+            backlogs.running.add(request.function, request.count, 0)
 
 
 def test_a_flood_leaves_room_for_every_newcomer():

@@ -18,7 +18,7 @@ from fissile.state import history, keys, queue, remote, schema, upkeep
 from fissile.state.base import Operation, StateUnavailable, sql
 from fissile.state.keys import Quota, Write
 from fissile.state.postgres import PostgresState
-from fissile.state.queue import Accept, Exchange, Settlement, Want
+from fissile.state.queue import Accept, ClaimRequest, Exchange, Settlement
 from fissile.state.records import Body, Invocation, Progress, StoredRequest, StoredResponse, Terms, new_id
 from fissile.state.sqlite import SqliteState
 from tests.support.nodes import free_ports
@@ -68,7 +68,7 @@ def call(key=ONE, due=10.0, **fields):
 
 
 async def claim(run, lease="a", count=100, limit=1000, now=20.0, key=ONE):
-    return (await run(Exchange([], [Want(key, count, limit)], lease, now, now + 30))).claims[0]
+    return (await run(Exchange([], [ClaimRequest(key, count, limit)], lease, now, now + 30))).claims[0]
 
 
 async def settle(run, one, state="succeeded", destination=None, now=25.0):
@@ -78,7 +78,7 @@ async def settle(run, one, state="succeeded", destination=None, now=25.0):
 
 
 async def backlog(run):
-    return {(one.function, one.is_running): one.calls for one in await run(queue.Survey())}
+    return {(one.function, one.is_running): one.calls for one in await run(queue.ListBacklogs())}
 
 
 def write(*changes, now=10.0, keyspace=ONE, most_keys=100, most_bytes=10**6):
@@ -249,9 +249,9 @@ async def test_old_pods_go_on_through_a_migration_and_refuse_one_that_they_canno
         assert await new[0].run(CountNotes()) == 5
 
         breaking = [*schema.MIGRATIONS, adding, schema.Migration([], oldest_reader=len(schema.MIGRATIONS) + 1)]
-        await (await stack.enter_async_context(engine(breaking))).run(queue.Survey())
+        await (await stack.enter_async_context(engine(breaking))).run(queue.ListBacklogs())
         with pytest.raises(StateUnavailable, match="upgrade Fissile"):
-            await (await stack.enter_async_context(engine())).run(queue.Survey())
+            await (await stack.enter_async_context(engine())).run(queue.ListBacklogs())
 
 
 @pytest.mark.full
@@ -277,19 +277,19 @@ async def test_a_url_as_editors_save_it_is_read(postgres, tmp_path, text):
 async def test_a_bad_url_is_named_without_its_password(tmp_path, text):
     (tmp_path / "url").write_text(text)
     with pytest.raises(StateUnavailable, match="must hold a URL") as raised:
-        await PostgresState(tmp_path / "url").run(queue.Survey())
+        await PostgresState(tmp_path / "url").run(queue.ListBacklogs())
     assert "hush" not in str(raised.value)
 
 
 async def test_the_statestore_refuses_another_key(tmp_path):
     async with served(SqliteState(tmp_path / "invocations.db"), Keyring(b"x" * 32)) as state:
         with pytest.raises(StateUnavailable, match="401"):
-            await state.run(queue.Survey())
+            await state.run(queue.ListBacklogs())
 
 
 async def test_a_file_that_is_no_database_is_named_and_left_alone(tmp_path):
     (file := tmp_path / "invocations.db").write_text("notes " * 100)
     async with SqliteState(file) as state:
         with pytest.raises(StateUnavailable, match="not a database"):
-            await state.run(queue.Survey())
+            await state.run(queue.ListBacklogs())
     assert file.read_text() == "notes " * 100

@@ -25,7 +25,7 @@ _OF_VOLUME = ("size", "storage_class", "existing_claim", "image", "resources")
 
 
 class DatabaseArgs(Section, frozen=True, kw_only=True):
-    # `sqlite` is a file that one pod serves, so it is away while that pod is replaced. `postgres` is a server.
+    # `sqlite` is a file that one pod serves, so it is down while that pod is replaced. `postgres` is a server.
     engine: Literal["sqlite", "postgres"] = "sqlite"
     size: Quantity = "10Gi"  # the size of the volume's claim
     storage_class: str | None = None  # its StorageClass. If unset, the cluster's default

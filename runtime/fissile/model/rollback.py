@@ -103,7 +103,7 @@ def notice(function: Function) -> str:
 
 
 def differences(served: FunctionSpec, spec: FunctionSpec) -> list[str]:
-    """The fields of the spec that differ in a Revision, which has no Package and no provisioned concurrency."""
+    """The fields of the spec that differ in a Revision, which has no Package and only what changes a worker."""
     package = structs.replace(spec.package, ref=served.package.ref)
     spec = structs.replace(spec.for_workers(), package=package)
     return [one.encode_name for one in structs.fields(spec) if getattr(served, one.name) != getattr(spec, one.name)]

@@ -39,5 +39,5 @@ def unpack(content: bytes) -> tuple[dict[str, Any], bytes]:
 def seal(keys: Keyring, namespace: str, content: bytes, now: float) -> Sealed:
     path = AGENT_PATH.encode()
     body, reply_key = encryption.encrypt(keys, RECIPIENT, path, content)
-    proof = control_header(keys, RECIPIENT, path, body, now)
-    return Sealed(b"%b: %b %b\r\n" % (SIGNATURE_HEADER.encode(), namespace.encode(), proof), body, reply_key)
+    token = control_header(keys, RECIPIENT, path, body, now)
+    return Sealed(b"%b: %b %b\r\n" % (SIGNATURE_HEADER.encode(), namespace.encode(), token), body, reply_key)

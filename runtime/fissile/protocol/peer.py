@@ -13,7 +13,7 @@ from aiohttp import web
 from fissile.auth import tokens
 from fissile.auth.keys import Keyring
 
-_HEADER = "X-Fissile-Proof"
+_HEADER = "X-Fissile-Peer-Token"
 
 
 class PeerAddress(NamedTuple):

@@ -56,7 +56,7 @@ class Settlement(Struct):
     destination: Invocation | None = None
 
 
-class Want(Struct):
+class ClaimRequest(Struct):
     function: Key
     count: int
     limit: int  # of its calls that may run at once, counting those of other dispatchers
@@ -70,22 +70,22 @@ class Claim(Struct):
 
 class Exchanged(Struct):
     settled: list[str]  # the ids whose leases still held
-    claims: list[Claim]  # one for each Want
+    claims: list[Claim]  # one for each ClaimRequest
 
 
 class Exchange(Operation[Exchanged]):
     """Settles the calls that have ended, and leases the next ones, the longest due first."""
 
     settlements: list[Settlement]
-    wants: list[Want]
+    requests: list[ClaimRequest]
     lease: str
     now: float
     until: float
 
     def steps(self) -> Steps[Exchanged]:
         result = Exchanged((yield from self._settle()) if self.settlements else [], [])
-        for want in self.wants:
-            result.claims.append((yield from self._claim(want)))
+        for request in self.requests:
+            result.claims.append((yield from self._claim(request)))
         return result
 
     def _settle(self) -> Steps[list[str]]:
@@ -99,19 +99,19 @@ class Exchange(Operation[Exchanged]):
             yield sql_for_each(records.INSERT, destinations)
         return [each.call.id for each in held]
 
-    def _claim(self, want: Want) -> Steps[Claim]:
+    def _claim(self, request: ClaimRequest) -> Steps[Claim]:
         queued = f"FROM fissile_invocations WHERE {_OF_FUNCTION} AND state = 'queued'"
         ((running,),) = yield sql(
             f"SELECT CAST(sum(total) AS BIGINT) FROM fissile_counts WHERE {_OF_FUNCTION} AND state = 'running'",
-            *want.function,
+            *request.function,
         )
-        room = want.limit - (running or 0)
+        room = request.limit - (running or 0)
         if room <= 0:
             return Claim([], self.now, is_at_limit=True)
-        count = min(want.count, room)
+        count = min(request.count, room)
         rows = yield sql(
             f"SELECT {WHOLE} {queued} AND due <= $3 ORDER BY due LIMIT $4 FOR UPDATE SKIP LOCKED",
-            *(*want.function, self.now, count),
+            *(*request.function, self.now, count),
         )
         calls = [records.from_row(row) for row in rows]
         for call in calls:
@@ -124,7 +124,7 @@ class Exchange(Operation[Exchanged]):
             )
         if len(calls) == count:
             return Claim(calls, self.now)
-        rows = yield sql(f"SELECT due {queued} ORDER BY due LIMIT 1", *want.function)
+        rows = yield sql(f"SELECT due {queued} ORDER BY due LIMIT 1", *request.function)
         return Claim(calls, rows[0][0] if rows else None)
 
 
@@ -184,7 +184,7 @@ class Backlog(Struct):
     first_due: float | None
 
 
-class Survey(Operation[list[Backlog]]):
+class ListBacklogs(Operation[list[Backlog]]):
     is_one_statement: ClassVar[bool] = True
     writes: ClassVar[bool] = False
 

@@ -71,10 +71,10 @@ class ApiServer:
     def take(self, request: Request) -> None:
         """One whose target has one of the prefixes."""
         if request.target == AGENT_PATH.encode():
-            name, _, proof = (request.get(b"x-fission-auth-signature") or b"").partition(b" ")
+            name, _, token = (request.get(b"x-fission-auth-signature") or b"").partition(b" ")
             namespace = name.decode("latin-1")
             if is_dns_label(namespace) and (
-                digest := self._authenticator(namespace).verify_control(request.target, proof)
+                digest := self._authenticator(namespace).verify_control(request.target, token)
             ):
                 return self._spawn(request, self._serve_agent(request, namespace, digest))
         elif signed := signature_of(request, time.time()):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from fissile.base.units import MIB
 from fissile.model.schema.fields import Key
 from fissile.settings.invocations import InvocationSettings
-from fissile.state.queue import Backlog, Want
+from fissile.state.queue import Backlog, ClaimRequest
 
 FUNCTIONS_PER_ROUND = 16
 
@@ -62,7 +62,7 @@ class Backlogs:
     def __init__(self, settings: InvocationSettings, limit_of: Callable[[Key], int]) -> None:
         self.stored, self.running = Usage(), Usage()  # by all routers, and by this one
         self._arriving = Usage()  # counted against the limits, and not yet stored
-        self._since_survey = Usage()
+        self._since_poll = Usage()
         self._settings, self._limit_of = settings, limit_of
         self._turns: dict[Key, _Turn] = {}  # the one that was served last comes last
 
@@ -86,19 +86,19 @@ class Backlogs:
 
     def on_stored(self, function: Key, size: int, due: float) -> None:
         self.stored.add(function, 1, size)
-        self._since_survey.add(function, 1, size)
+        self._since_poll.add(function, 1, size)
         self.on_due(function, due)
 
     def on_due(self, function: Key, due: float) -> None:
         turn = self._turns.get(function) or self._turns.setdefault(function, _Turn())
         turn.due = min(turn.due, due)
 
-    def begin_survey(self) -> None:
-        self._since_survey = Usage()
+    def begin_poll(self) -> None:
+        self._since_poll = Usage()
 
-    def on_survey(self, found: Iterable[Backlog]) -> None:
-        """What was stored meanwhile may be counted twice, until the next survey."""
-        self.stored, self._since_survey = self._since_survey, Usage()
+    def on_poll(self, found: Iterable[Backlog]) -> None:
+        """What was stored meanwhile may be counted twice, until the next poll."""
+        self.stored, self._since_poll = self._since_poll, Usage()
         for backlog in found:
             self.stored.add(backlog.function, backlog.calls, backlog.bytes)
             if not backlog.is_running and backlog.first_due is not None:
@@ -116,12 +116,12 @@ class Backlogs:
     def on_full(self, function: Key, until: float) -> None:
         self._turns.setdefault(function, _Turn()).full_until = until
 
-    def take_wants(self, now: float, running: int) -> list[Want]:
+    def take_requests(self, now: float, running: int) -> list[ClaimRequest]:
         """What to claim now. Those functions then count as having nothing due, until `on_due` says otherwise."""
         held, free = self.running.calls, self._settings.running_per_router - running
         ready = [key for key, turn in self._turns.items() if turn.ready_at <= now]
         ready.sort(key=lambda key: (held[key[0]], held[key]))
-        wants: list[Want] = []
+        requests: list[ClaimRequest] = []
         wanted: Counter[str] = Counter()
         for key in ready:
             limit, namespace = self._limit_of(key), key[0]
@@ -129,13 +129,13 @@ class Backlogs:
             queued = max(self.stored.calls[key] - held[key], 1)
             count = min(limit - held[key], queued, fair_share(free, held[namespace] + wanted[namespace], held[key]))
             if count > 0:
-                wants.append(Want(key, count, limit))
+                requests.append(ClaimRequest(key, count, limit))
                 free, wanted[namespace] = free - count, wanted[namespace] + count
                 turn = self._turns[key] = self._turns.pop(key)
                 turn.due = math.inf
-                if len(wants) == FUNCTIONS_PER_ROUND:
+                if len(requests) == FUNCTIONS_PER_ROUND:
                     break
-        return wants
+        return requests
 
     def next_due(self, now: float) -> float:
         """A function that is due already waits for a call to end."""

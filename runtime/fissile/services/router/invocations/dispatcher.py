@@ -1,6 +1,6 @@
 """The dispatcher: claims stored calls, makes their attempts, keeps their leases, and stores their outcomes.
 
-Every router has one. It starts what its own router has accepted at once, and finds the rest by a survey. All its
+Every router has one. It starts what its own router has accepted at once, and finds the rest by a poll. All its
 operations are made from one loop, one at a time, so they never wait for each other's locks.
 """
 
@@ -27,12 +27,12 @@ from fissile.services.router.invocations.database import Database
 from fissile.services.router.invocations.retries import Ending
 from fissile.state import queue
 from fissile.state.base import StateUnavailable
-from fissile.state.queue import Backlog, Exchange, Renew, Rescue, Settlement, Survey
+from fissile.state.queue import Backlog, Exchange, ListBacklogs, Renew, Rescue, Settlement
 from fissile.state.records import Invocation, Policy
 
 log = logging.getLogger(__name__)
 
-BUSY_SECONDS, IDLE_SECONDS = 1, 5  # between surveys
+BUSY_SECONDS, IDLE_SECONDS = 1, 5  # between polls
 ROUND_SECONDS = 0.005  # while calls trickle in, so that one commit serves several
 SETTLED_AT_ONCE = 256
 LAST_WRITE_SECONDS = 3
@@ -70,8 +70,8 @@ class Dispatcher:
         self._ended: list[_Ended] = []
         self._woken, self._changed = asyncio.Event(), Signal()
         self._counts: dict[Metric, Counter[Key]] = {one: Counter() for one in (DELIVERIES, RETRIES, DEAD, DESTINATIONS)}
-        self._surveyed: list[Backlog] = []
-        self._survey_at = 0.0
+        self._polled: list[Backlog] = []
+        self._poll_at = 0.0
         self._reachable_since = math.inf
         self._has_rescued_all = not self.database.is_private
         self._is_stopping = False
@@ -85,7 +85,7 @@ class Dispatcher:
             attempt.task.cancel()
             self.backlogs.on_end(attempt.invocation.key)
             self._changed.notify()
-        self._survey_at = min(self._survey_at, time.time() + BUSY_SECONDS)  # so that the limits stop counting it
+        self._poll_at = min(self._poll_at, time.time() + BUSY_SECONDS)  # so that the limits stop counting it
         self.wake()
 
     def forget(self, function: Key) -> None:
@@ -98,13 +98,13 @@ class Dispatcher:
             try:
                 self._woken.clear()
                 began = time.time()
-                if not self._survey_at - IDLE_SECONDS <= began < self._survey_at:  # the clock may have been set back
-                    await self._survey()
+                if not self._poll_at - IDLE_SECONDS <= began < self._poll_at:  # the clock may have been set back
+                    await self._poll()
                 has_more = await self._exchange()
             except StateUnavailable as error:
                 if str(error) != self.error:
                     log.warning("async calls wait, as the database is down", extra={"error": str(error)})
-                failures, self.error, self._reachable_since, self._survey_at = failures + 1, str(error), math.inf, 0
+                failures, self.error, self._reachable_since, self._poll_at = failures + 1, str(error), math.inf, 0
                 await asyncio.sleep(backoff(failures, longest=1))
                 continue
             if self.error:
@@ -126,7 +126,7 @@ class Dispatcher:
             await self._changed.wait_for(lambda: not self._ended)
 
     def metrics(self) -> str:
-        queued, now = [one for one in self._surveyed if not one.is_running], time.time()
+        queued, now = [one for one in self._polled if not one.is_running], time.time()
         depths = {one.function: one.calls for one in queued}
         ages = {one.function: max(now - (one.first_due or now), 0) for one in queued}
         return render({**self._counts, DEPTH: depths, AGE: ages, DATABASE_UP: int(not self.error)})
@@ -134,7 +134,7 @@ class Dispatcher:
     async def _rest(self, began: float) -> None:
         if not self._woken.is_set():
             now = time.time()
-            seconds = min(self._survey_at, self.backlogs.next_due(began)) - now
+            seconds = min(self._poll_at, self.backlogs.next_due(began)) - now
             timer = asyncio.get_running_loop().call_later(max(min(seconds, IDLE_SECONDS), 0.001), self.wake)
             await self._woken.wait()
             timer.cancel()
@@ -144,29 +144,29 @@ class Dispatcher:
     async def _exchange(self) -> bool:
         """Whether there is more to do at once."""
         now, ended = time.time(), self._ended[:SETTLED_AT_ONCE]
-        wants = [] if self._is_stopping else self.backlogs.take_wants(now, len(self._open))
-        if not (ended or wants):
+        requests = [] if self._is_stopping else self.backlogs.take_requests(now, len(self._open))
+        if not (ended or requests):
             return False
         lease, until = secrets.token_hex(8), now + self.database.settings.lease_seconds
-        result = await self.database.state.run(Exchange([one.settlement for one in ended], wants, lease, now, until))
+        result = await self.database.state.run(Exchange([one.settlement for one in ended], requests, lease, now, until))
         del self._ended[: len(ended)]
         settled = set(result.settled)
         for one in ended:
             self._on_settled(one, one.settlement.call.id in settled)
-        for want, claim in zip(wants, result.claims, strict=True):
+        for request, claim in zip(requests, result.claims, strict=True):
             if claim.next_due is not None:
-                self.backlogs.on_due(want.function, claim.next_due)
+                self.backlogs.on_due(request.function, claim.next_due)
             if claim.is_at_limit:
-                self.backlogs.on_full(want.function, now + BUSY_SECONDS)
+                self.backlogs.on_full(request.function, now + BUSY_SECONDS)
             for call in claim.calls:
                 self._start(call, now)
-        self._survey_at = min(self._survey_at, now + BUSY_SECONDS)
+        self._poll_at = min(self._poll_at, now + BUSY_SECONDS)
         self._changed.notify()
         if ended or any(claim.calls for claim in result.claims):
             self.wake()  # a destination, a retry or a function beyond this round's may be due
         is_limited = any(
-            self.backlogs.running.calls[want.function] >= want.limit or claim.is_at_limit
-            for want, claim in zip(wants, result.claims, strict=True)
+            self.backlogs.running.calls[request.function] >= request.limit or claim.is_at_limit
+            for request, claim in zip(requests, result.claims, strict=True)
         )
         return is_limited or len(ended) == SETTLED_AT_ONCE
 
@@ -241,27 +241,27 @@ class Dispatcher:
         if ended.payloads and (unused := set(ended.payloads).difference(call.payloads)):
             self.background.spawn("delete payloads", self.database.payloads.delete(unused))
 
-    async def _survey(self) -> None:
+    async def _poll(self) -> None:
         """Also keeps this router's leases, and takes back those of routers that are gone."""
         state, seconds = self.database.state, self.database.settings.lease_seconds
         await self._renew(seconds)
-        self.backlogs.begin_survey()
-        self._surveyed = await state.run(Survey())
-        self.backlogs.on_survey(self._surveyed)
+        self.backlogs.begin_poll()
+        self._polled = await state.run(ListBacklogs())
+        self.backlogs.on_poll(self._polled)
         now = time.time()
         self._reachable_since = min(self._reachable_since, now)
         # After an outage every lease has run out, and its holder needs a moment to renew it.
         ended_before = now if now - self._reachable_since >= seconds / 3 else 0
         if not self._has_rescued_all:  # whatever ran before this process did has stopped
             ended_before = math.inf
-        for backlog in self._surveyed:
+        for backlog in self._polled:
             if backlog.is_running and (backlog.first_due or math.inf) < ended_before:
                 while await state.run(Rescue(backlog.function, ended_before, now)) == queue.RESCUED_AT_ONCE:
                     pass
                 self.backlogs.on_due(backlog.function, now)
         self._has_rescued_all = True
-        is_busy = any(one.is_running or (one.first_due or 0) <= now for one in self._surveyed)
-        self._survey_at = now + min(BUSY_SECONDS if is_busy else IDLE_SECONDS, seconds / 4)
+        is_busy = any(one.is_running or (one.first_due or 0) <= now for one in self._polled)
+        self._poll_at = now + min(BUSY_SECONDS if is_busy else IDLE_SECONDS, seconds / 4)
 
     async def _renew(self, seconds: float) -> None:
         now = time.time()

@@ -4,7 +4,7 @@
 const http = require("node:http");
 const { setTimeout: sleep } = require("node:timers/promises");
 
-const PATIENCE_MS = 60_000; // With a platform that has no room, or is restarting.
+const RETRY_MS = 60_000; // With a platform that has no room, or is restarting.
 const INHERITED = ["x-fission-request-id", "x-fission-invocation-depth", "x-fissile-callers", "x-fission-function-name", "traceparent", "tracestate", "baggage"];
 
 class FissileError extends Error {
@@ -83,7 +83,7 @@ function mayRepeat(method, response) {
 
 // It tries again only what the platform has surely not begun, or what changes nothing.
 async function ask(method, path, { body, headers, deadline = Infinity } = {}) {
-  const [all, giveUp] = [{ ...lineage(), ...headers }, Math.min(performance.now() + PATIENCE_MS, deadline)];
+  const [all, giveUp] = [{ ...lineage(), ...headers }, Math.min(performance.now() + RETRY_MS, deadline)];
   for (let pause = 50; ; pause = Math.min(pause * 2, 2000)) {
     const response = await send(method, path, body, all, deadline);
     if (!mayRepeat(method, response) || performance.now() + pause > giveUp) return response;
