@@ -28,8 +28,8 @@ CALLERS_HEADER = "X-Fissile-Callers"  # the calls that wait for this one, as FUN
 
 
 def function_scope(namespace: str, function: str) -> str:
-    """The scope of the key that calls this function alone. A namespace's scope is its name."""
-    return f"{namespace}/{function}"
+    """The scope of the key that calls this function alone, by any alias. A namespace's scope is its name."""
+    return f"{namespace}/{function.partition(':')[0]}"
 
 
 def function_path(namespace: str, function: str) -> str:

@@ -8,6 +8,7 @@ EXECUTOR_TYPE = "executorType"
 MANAGED = "managed"
 PROVISIONED = "fission.io/provisioned"  # "true" on a worker that is kept as provisioned concurrency
 FUNCTION_NAME, FUNCTION_NAMESPACE, FUNCTION_UID = "functionName", "functionNamespace", "functionUid"
+FUNCTION_VERSION = "fission.io/function-version"
 ENVIRONMENT_NAME, ENVIRONMENT_NAMESPACE, ENVIRONMENT_UID = "environmentName", "environmentNamespace", "environmentUid"
 
 SHARED = "shared"  # the FUNCTION_UID of a worker that holds several functions
@@ -37,17 +38,38 @@ def is_platform_secret(name: str) -> bool:
     return name in {MASTER_SECRET, WEBHOOK_SECRET} or name.startswith(AGENT_KEY_PREFIX)
 
 
+def qualified(function: str, qualifier: str) -> str:
+    """`FUNCTION:ALIAS` or `FUNCTION:VERSION`. No object's name has a colon."""
+    return f"{function}:{qualifier}" if qualifier else function
+
+
+def function_of(name: str) -> str:
+    return name.partition(":")[0]
+
+
+def qualifier_of(name: str) -> str:
+    return name.partition(":")[2]
+
+
 def role_label(role: str) -> str:
     """It is "true" on each pod that runs the role."""
     return f"role.fissile.dev/{role}"
 
 
 def function_labels(function: Metadata) -> dict[str, str]:
+    """Also takes what `FunctionVersion.as_function` gives. A version's workers are found as its function's."""
+    version = qualifier_of(function.name)
     return {
-        FUNCTION_NAME: label_value(function.name),
+        FUNCTION_NAME: label_value(function_of(function.name)),
         FUNCTION_NAMESPACE: function.namespace,
-        FUNCTION_UID: function.uid,
+        FUNCTION_UID: function.owner_references[0].uid if version else function.uid,
+        **({FUNCTION_VERSION: version_label(version)} if version else {}),
     }
+
+
+def version_label(version: str) -> str:
+    """Its end, which has the number."""
+    return version[-63:].lstrip("-.")
 
 
 def environment_labels(environment: Metadata) -> dict[str, str]:
@@ -86,7 +108,7 @@ def deployment_name(executor: str, function: Metadata) -> str:
 
 
 def _pair(owner: Metadata, limit: int, cut: int) -> str:
-    name, namespace = owner.name.replace(".", "-"), owner.namespace
+    name, namespace = (qualifier_of(owner.name) or owner.name).replace(".", "-"), owner.namespace
     if len(name) + len(namespace) >= limit:
         name, namespace = name[:cut], namespace[:cut]
     return f"{name}-{namespace}"

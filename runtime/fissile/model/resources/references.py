@@ -16,6 +16,13 @@ NAMES_A_FUNCTION = SchemaRule(
     f"self.type != 'name' || (self.name.size() <= 63 && self.name.matches('^{DNS_LABEL}$'))",
     lambda ref: ref["type"] != "name" or is_dns_label(ref["name"]),
 )
+_HAS_ALIAS, _HAS_VERSION = (f"(has(self.{name}) && self.{name} != '')" for name in ("alias", "version"))
+NAMES_ONE_QUALIFIER = SchemaRule(
+    "spec.functionref",
+    "give at most one of alias and version, and either only with type 'name'",
+    f"self.type == 'name' ? !({_HAS_ALIAS} && {_HAS_VERSION}) : !({_HAS_ALIAS} || {_HAS_VERSION})",
+    lambda ref: bool(ref.get("alias")) + bool(ref.get("version")) <= (ref["type"] == "name"),
+)
 
 
 def called_functions(trigger: Any) -> Iterator[Reference]:

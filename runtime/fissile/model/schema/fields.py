@@ -19,6 +19,15 @@ LABEL_PATTERN = rf"^{DNS_LABEL}\Z"
 Label = Annotated[str, Meta(pattern=LABEL_PATTERN, max_length=63, extra={"advice": LABEL_ADVICE})]
 OptionalLabel = Annotated[str, Meta(pattern=rf"^({DNS_LABEL})?\Z", max_length=63, extra={"advice": LABEL_ADVICE})]
 
+# Only the schema checks it, as an earlier release stored any text.
+Qualifier = Annotated[
+    str,
+    Meta(
+        extra_json_schema={"pattern": rf"^({DNS_SUBDOMAIN})?\Z", "maxLength": 253},
+        extra={"advice": "use lower-case letters, digits and '-', with a letter or digit at each end"},
+    ),
+]
+
 # A pattern, as OpenAPI's format `byte` refuses "". Only the schema checks it: views are parsed too often.
 _BASE64_PATTERN = r"^(?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?\Z"
 Base64 = Annotated[
@@ -134,10 +143,13 @@ class FunctionRef(Value, frozen=True, kw_only=True):
     weights: Annotated[dict[str, int], Meta(description="Each function's share of the calls.")] = field(
         default_factory=dict, name="functionweights"
     )
+    alias: Qualifier = ""  # One of the function's aliases, to call in place of its present code.
+    version: Qualifier = ""  # One of its FunctionVersions, likewise.
 
-    newer_fields: ClassVar = dict.fromkeys(
-        ("alias", "version"), NewerField("remove it to call the function's current code, or name another function")
-    )
+    @property
+    def target(self) -> str:
+        """The name by which it is called, with any alias or version."""
+        return f"{self.name}:{qualifier}" if (qualifier := self.alias or self.version) else self.name
 
     @property
     def functions(self) -> list[str]:
