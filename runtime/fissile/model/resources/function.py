@@ -10,6 +10,7 @@ from fissile.model.resources.invocation import InvocationConfig, invocation_viol
 from fissile.model.resources.provisioned import ProvisionedConcurrency, window_violations
 from fissile.model.resources.references import foreign_namespace, platform_secret
 from fissile.model.resources.state import StateConfig, state_violations
+from fissile.model.resources.versioning import Versioning, versioning_violations
 from fissile.model.schema.fields import (
     EnvironmentRef,
     Json,
@@ -142,6 +143,7 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     invocation: InvocationConfig | None = None  # Retries and destinations of its async calls. It is in no Revision.
     # The limits of its key-value state. Even an empty one adds the variables that Fission's clients read.
     state: StateConfig | None = None
+    versioning: Versioning | None = None  # When its versions are published, kept and released. It is in no Revision.
 
     newer_fields: ClassVar = {
         "envFrom": NewerField("list each variable in spec.env"),
@@ -151,7 +153,7 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     def for_workers(self) -> "FunctionSpec":
         """Without the settings that change no worker, and so are in no Revision."""
         state = self.state and StateConfig(keyspace=self.state.keyspace)
-        return structs.replace(self, provisioned_concurrency=None, invocation=None, state=state)
+        return structs.replace(self, provisioned_concurrency=None, invocation=None, state=state, versioning=None)
 
     @property
     def is_fdk(self) -> bool:
@@ -236,6 +238,7 @@ class Rollback(Value, frozen=True, kw_only=True):
 class FunctionStatus(Status, frozen=True, kw_only=True):
     serving_revision: Annotated[str, Meta(description="The Revision that calls run.")] = ""
     serving_style: Annotated[str, Meta(description="That Revision's style. One with a command is an app.")] = ""
+    serving_alias: str = ""  # The alias that takes the calls that name none, while canaries release it.
     latest_revision: Annotated[str, Meta(description="The Revision that the spec now amounts to.")] = ""
     loaded_revision: Annotated[str, Meta(description="The last Revision that passed its trial load.")] = ""
     load_error: Annotated[LoadFailure, Meta(description="Why the latest or serving Revision does not load.")] = (
@@ -419,8 +422,11 @@ FUNCTION = Kind(
             lambda one: invocation_violations(one.spec.invocation),
         ),
         AdmissionRule("`state.defaultTTL` is 0 to 10 years.", lambda one: state_violations(one.spec.state)),
+        AdmissionRule(
+            "`versioning.canary.interval` is 1s or more.", lambda one: versioning_violations(one.spec.versioning)
+        ),
     ),
-    once_unknown=("provisionedConcurrency", "invocation", "state"),
+    once_unknown=("provisionedConcurrency", "invocation", "state", "versioning"),
     short_names=("fn",),
     references=_references,
     dependencies=_dependencies,

@@ -62,6 +62,8 @@ class RouteTarget:
     cors: Cors | None
     observers: tuple[Observer, ...]
     shows_details: bool  # whether the client may be told why a start failed
+    version: str = ""  # the FunctionVersion that the backend runs, if it is not the function's present code
+    qualifier: str = ""  # the alias or version that the caller named
 
 
 @mypyc_attr(allow_interpreted_subclasses=True)

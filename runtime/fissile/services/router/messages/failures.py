@@ -33,6 +33,7 @@ class Failure:
 
 NOT_SYNCED = Failure(503, "router", "the router has not read its routes yet", RETRY_SOON)
 NO_FUNCTION = Failure(404, "router", "the function does not exist")
+NO_VERSION = Failure(404, "router", "the function has no such alias or version", b"X-Fission-Route-Miss: 1\r\n")
 BROKEN_ROUTE = Failure(404, "router", "the route is not valid; its conditions say why")
 QUEUE_FULL = Failure(429, "router", "too many calls are waiting for a worker", RETRY_SOON)
 WORKERS_FULL = Failure(429, "router", "every worker stayed busy; raise concurrency or requestsPerPod", RETRY_SOON)

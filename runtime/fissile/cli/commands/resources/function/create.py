@@ -4,7 +4,7 @@ import uuid
 from pathlib import Path
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits, writing
+from fissile.cli.common import edits, versioning, writing
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client import manifests
@@ -35,6 +35,7 @@ _SETTINGS = (
         "state-sticky-source", "Where the key is that picks a call's worker", values.choice("header", "queryparam", "")
     ),
     Flag("state-sticky-name", "That header or parameter"),
+    *versioning.FLAGS,
     *flags.META,
     *flags.WAIT,
 )
@@ -295,6 +296,7 @@ def _edit_settings(call: Invocation, raw: Json, *, creating: bool) -> None:
     edits.set_provisioned(call, spec)
     edits.set_async(call, spec)
     edits.set_state(call, spec)
+    versioning.edit(call, spec)
 
 
 def _edit_scale(call: Invocation, strategy: Json) -> None:
