@@ -5,7 +5,7 @@ from typing import Any
 from fissile.model.kinds import CUSTOM_KINDS, Kind
 from fissile.model.schema.fields import Json
 from fissile.model.schema.kind import PrinterColumn
-from fissile.model.schema.rules import SchemaRule
+from fissile.model.schema.rules import Immutable
 from fissile.model.schema.shapes import INT_OR_STRING, Shape, shape_of
 
 
@@ -61,7 +61,7 @@ def _openapi(shape: Shape) -> Json:
         "required": list(shape.required),
         "properties": {name: _openapi(part) for name, part in shape.fields.items()},
         "x-kubernetes-validations": [
-            {"rule": rule.cel if isinstance(rule, SchemaRule) else "self == oldSelf", "message": rule.message}
+            {"rule": "self == oldSelf" if isinstance(rule, Immutable) else rule.cel, "message": rule.message}
             for rule in shape.rules
         ],
     }

@@ -11,11 +11,12 @@ from fissile.base.units import parse_duration
 from fissile.model import names
 from fissile.model.invoking import INTERNAL_PREFIX
 from fissile.model.path_templates import MAX_LENGTH, compile_regex, parse_template
-from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions
+from fissile.model.resources.guards import GUARD_RULES, NONE, RateLimit, RouteAuth, check_auth
+from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, NAMES_ONE_QUALIFIER, called_functions
 from fissile.model.schema.fields import DNS_SUBDOMAIN, FunctionRef, NewerField, Resource, Status, Value
 from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
 from fissile.model.schema.objectmeta import annotation_violations, is_dns_subdomain
-from fissile.model.schema.rules import ResourceError, SchemaRule
+from fissile.model.schema.rules import ResourceError, SchemaRule, Violation
 
 Method = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "CONNECT", "OPTIONS", "TRACE"]
 METHODS: tuple[Method, ...] = get_args(Method)
@@ -78,12 +79,23 @@ class HTTPTriggerSpec(Value, frozen=True, kw_only=True):
     cors_config: CorsConfig | None = None  # Has the router handle CORS.
     # `async` stores every call and responds 202, and `sync` none. Empty lets each caller choose.
     invocation_mode: Literal["", "async", "sync"] = ""
+    auth: RouteAuth | None = None  # Who may call. Once it is set, an update may not leave it out.
+    rate_limit: RateLimit = ""  # Such as `10/m`, for each key, token subject or client address. `none` removes it.
 
     newer_fields: ClassVar = {"routeConfig": NewerField("remove it, and use createingress and ingressconfig")}
 
     @property
     def path(self) -> str:
         return self.prefix or self.relative_url
+
+    @property
+    def auth_type(self) -> str:
+        """Empty if anyone may call."""
+        return self.auth.type if self.auth and self.auth.type != NONE else ""
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self.auth_type) or self.rate_limit not in ("", NONE)
 
     @property
     def all_methods(self) -> frozenset[str]:
@@ -113,6 +125,12 @@ class HTTPTriggerStatus(Status, frozen=True, kw_only=True):
 class HTTPTrigger(Resource, frozen=True, kw_only=True):
     spec: HTTPTriggerSpec
     status: HTTPTriggerStatus = HTTPTriggerStatus()
+
+    @property
+    def unsupported_fields(self) -> tuple[Violation, ...]:
+        """To ignore a field of `auth` could let in callers that it was meant to keep out."""
+        of_auth = [path for path in self.unknown_fields if path.startswith("spec.auth.")]
+        return *super().unsupported_fields, *(Violation(path, "is not supported: remove it") for path in of_auth)
 
 
 def _rooted(field_path: str) -> SchemaRule:
@@ -144,6 +162,7 @@ def route_error(spec: HTTPTriggerSpec) -> ResourceError | None:
         ("MuxBuildFailed", _check_address),  # Fission's name for it
         ("NoMethods", _check_methods),
         ("InvalidWeights", _check_weights),
+        ("InvalidAuth", lambda spec: check_auth(spec.auth)),
         ("InvalidCorsConfig", _check_cors),
         ("InvalidIngressConfig", _check_ingress),
     ):
@@ -156,7 +175,7 @@ def route_error(spec: HTTPTriggerSpec) -> ResourceError | None:
 
 def weights_of(spec: HTTPTriggerSpec) -> dict[str, int]:
     reference = spec.function_ref
-    return {reference.name: 1} if reference.type == "name" else reference.weights
+    return {reference.target: 1} if reference.type == "name" else reference.weights
 
 
 def _check_address(spec: HTTPTriggerSpec) -> None:
@@ -211,7 +230,7 @@ def _check_ingress(spec: HTTPTriggerSpec) -> None:
 
 def _functions_column(reference: FunctionRef) -> str:
     weighted = ",".join(f"{name}:{weight}" for name, weight in reference.weights.items())
-    return reference.name if reference.type == "name" else weighted
+    return reference.target if reference.type == "name" else weighted
 
 
 HTTP_TRIGGER = Kind(
@@ -221,6 +240,7 @@ HTTP_TRIGGER = Kind(
     HTTPTrigger,
     rules=(
         NAMES_A_FUNCTION,
+        NAMES_ONE_QUALIFIER,
         SchemaRule(
             "spec",
             "the route has no path: set relativeurl or prefix",
@@ -244,8 +264,9 @@ HTTP_TRIGGER = Kind(
             "|| !('*' in self.allowOrigins)",
             lambda cors: not (cors.get("allowCredentials") and "*" in cors.get("allowOrigins", ())),
         ),
+        *GUARD_RULES,
     ),
-    once_unknown=("invocationMode",),
+    once_unknown=("invocationMode", "auth", "rateLimit"),
     check=lambda one: route_error(one.spec),
     references=called_functions,
     trigger_source=lambda one: f"{','.join(method_names(one.spec.all_methods))}  {one.spec.path}".lstrip(),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from fissile.model.schema.rules import Immutable, Violation, quoted
+from fissile.model.schema.rules import Immutable, SchemaRule, Transition, Violation, quoted
 from fissile.model.schema.shapes import INT_OR_STRING, Shape
 
 _TYPES: dict[str, tuple[tuple[type, ...], str]] = {
@@ -55,11 +55,13 @@ def violations(shape: Shape, value: Any, old: Any = None, path: str = "") -> lis
         found = found or list(_duplicates(shape, value, path))
     if found:
         return found
-    return [
-        Violation(path, rule.message)
-        for rule in shape.rules
-        if (old is not None and not _same(value, old) if isinstance(rule, Immutable) else not rule.holds(value))
-    ]
+    return [Violation(path, rule.message) for rule in shape.rules if not _holds(rule, value, old)]
+
+
+def _holds(rule: SchemaRule | Immutable | Transition, value: Any, old: Any) -> object:
+    if isinstance(rule, SchemaRule):
+        return rule.holds(value)
+    return old is None or (_same(value, old) if isinstance(rule, Immutable) else rule.holds(value, old))
 
 
 def unknown_fields(shape: Shape, value: Any, path: str = "") -> Iterator[Violation]:

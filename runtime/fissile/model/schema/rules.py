@@ -45,6 +45,15 @@ class Immutable(NamedTuple):
     message: str
 
 
+class Transition(NamedTuple):
+    """A schema rule on updates. `holds` sees the new and the old raw value, as `self` and `oldSelf` do in `cel`."""
+
+    path: str
+    message: str
+    cel: str
+    holds: Callable[[Any, Any], object]
+
+
 class AdmissionRule(NamedTuple):
     """`check` sees the typed view of an object that passed the schema."""
 
@@ -52,7 +61,7 @@ class AdmissionRule(NamedTuple):
     check: Callable[[Any], Iterable[Violation]]
 
 
-Rule = SchemaRule | Immutable | AdmissionRule
+Rule = SchemaRule | Immutable | Transition | AdmissionRule
 
 
 def quoted(text: str) -> str:

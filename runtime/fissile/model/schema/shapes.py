@@ -8,7 +8,7 @@ from msgspec import inspect
 
 from fissile.model.schema.kind import Kind
 from fissile.model.schema.kubernetes_types import EMBEDDED
-from fissile.model.schema.rules import AdmissionRule, Immutable, SchemaRule
+from fissile.model.schema.rules import AdmissionRule, Immutable, SchemaRule, Transition
 
 INT_OR_STRING = "int-or-string"
 
@@ -33,7 +33,7 @@ class Shape:
     each: "Shape | None" = None  # a list's items, or a map's values
     keyed_by: str = ""
     unique: bool = False
-    rules: list[SchemaRule | Immutable] = field(default_factory=list)
+    rules: list[SchemaRule | Immutable | Transition] = field(default_factory=list)
 
 
 @cache

@@ -1,7 +1,7 @@
 """`fissile route`."""
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits, writing
+from fissile.cli.common import edits, versioning, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Flag, Invocation
@@ -21,6 +21,7 @@ _SETTINGS = (
         repeat=True,
     ),
     Flag("weight", "A function's share in percent, in the order of --function", values.whole(0, 100), repeat=True),
+    *versioning.TRIGGER_FLAGS,
     *flags.ROUTE,
     Flag("keepprefix", "Leave the prefix in the path that the function sees", values.switch),
     Flag("createingress", "Also create an Ingress", values.switch),
@@ -102,9 +103,10 @@ def _edit(call: Invocation, raw: Json) -> None:
     from fissile.client.deploy.apply import check_route
 
     spec = raw["spec"]
-    old_path = manifests.path_of(spec)
+    old_path, old_reference = manifests.path_of(spec), spec.get("functionref")
     if "function" in call or "weight" in call:
         spec["functionref"] = manifests.function_ref(_weighted(call["function"], call["weight"]))
+    versioning.edit_reference(call, spec, old_reference)
     if call["url"] or call["prefix"]:
         spec["relativeurl"] = manifests.rooted(call["url"] or "")
         edits.put(spec, "prefix", manifests.rooted(call["prefix"] or ""))
