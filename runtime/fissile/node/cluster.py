@@ -49,6 +49,7 @@ class ClusterPlatform(Platform):
     """Workers are Pods, and services reach each other by Service. A pod imports only the parts that its roles use."""
 
     isolates_namespaces = elects_leaders = has_ingresses = has_services = has_workloads = has_kubelet = True
+    public_sockets = None
     has_management_api = is_fn_load_balancer = False
     router_selector: Mapping[str, str] | None = {names.role_label("router"): "true"}
     internal_port: int | None = INTERNAL_PORT

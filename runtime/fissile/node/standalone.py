@@ -38,6 +38,7 @@ from fissile.store.base import Store
 from fissile.workers.base import Builders, WorkerDirectory, Workers
 
 if TYPE_CHECKING:
+    from fissile.http.server.public_sockets import PublicSockets
     from fissile.workers.local.workers import LocalWorkers
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1", "": "127.0.0.1"}
@@ -60,6 +61,7 @@ class StandalonePlatform(Platform):
 
     isolates_namespaces = has_ingresses = has_services = has_workloads = has_kubelet = False
     reserved_namespace = router_selector = internal_port = None
+    public_sockets: "PublicSockets | None" = None
     archive_grace_seconds: float = 3600
 
     def __init__(

@@ -18,6 +18,7 @@ from fissile.settings.workers import WorkerSettings
 
 if TYPE_CHECKING:
     from fissile.http.proxy.calls import WorkerLink
+    from fissile.http.server.public_sockets import PublicSockets
     from fissile.protocol.capacity import Capacity
     from fissile.protocol.peer import PeerAddress
     from fissile.state.base import State
@@ -42,6 +43,7 @@ class Platform(Protocol):
     router_url: str  # takes signed calls to functions
     router_selector: Mapping[str, str] | None  # the labels of the routers' pods, or None for only this process's
     internal_port: int | None  # the router's default port for signed calls; with None, the public port takes them
+    public_sockets: "PublicSockets | None"  # if set, callers come here, and `public_port` is for this machine alone
     is_fn_load_balancer: bool  # Fn's clients ask the router's public port for `/` and `/version`
 
     # Workers.

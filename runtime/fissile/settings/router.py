@@ -9,6 +9,8 @@ from msgspec import Meta
 
 from fissile.base.errors import UserError
 from fissile.model import kinds
+from fissile.model.resources.route_config import PARENT_FORM, PARENT_PATTERN
+from fissile.model.routes.gateway import HTTP_ROUTE
 from fissile.model.schema.fields import DNS_LABEL, DNS_SUBDOMAIN
 from fissile.settings import Count, Settings
 from fissile.settings.invocations import InvocationSettings
@@ -26,6 +28,7 @@ ClassName = Annotated[str, Meta(pattern=rf"^{DNS_SUBDOMAIN}\Z", max_length=253, 
 DnsName = Annotated[
     str, Meta(pattern=rf"^([*][.])?{DNS_SUBDOMAIN}\Z", max_length=253, description="a DNS name in lower case")
 ]
+GatewayName = Annotated[str, Meta(pattern=PARENT_PATTERN, max_length=571, description=f"a Gateway, as {PARENT_FORM}")]
 
 _SERVICE = re.compile(rf"{DNS_LABEL}/[a-z]([-a-z0-9]*[a-z0-9])?")
 
@@ -91,11 +94,13 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
     use_encoded_path: bool = False  # match the escaped path, so that %2F stays within a segment
     # The IngressClass of routes' Ingresses. Unset, a new one gets the cluster's default.
     ingress_class_name: ClassName | None = None
+    # The Gateway of routes that name none, as NAMESPACE/NAME or NAMESPACE/NAME/LISTENER. Every namespace may use it.
+    default_gateway: GatewayName | None = None
     shared_hosts: list[DnsName] = []  # the router's host names besides that of its URL. No namespace can own one
     # The proxies whose forwarding headers are trusted: addresses, ranges such as 10.0.0.0/24, and NAMESPACE/SERVICE for
     # a Service's pods.
     trusted_proxies: list[str] = []
-    trust_ingress_controllers: bool = True  # also trust the controllers that the cluster's IngressClasses name
+    trust_ingress_controllers: bool = True  # also trust the controllers that IngressClasses and GatewayClasses name
     access_log: bool = False  # log each request
     debug_errors: bool = False  # tell clients why a start failed, which may quote the function's code
     # How long a stopping router reports unready and still serves. The embedded node does not wait.
@@ -134,7 +139,7 @@ ROUTER = Role(
         *allow(READ, kinds.FUNCTION, kinds.HTTP_TRIGGER, kinds.POD),
         *allow("patch", kinds.HTTP_TRIGGER, sub="status"),
     ],
-    install_rules=allow(f"{READ} {WRITE}", kinds.INGRESS),
+    install_rules=allow(f"{READ} {WRITE}", kinds.INGRESS, HTTP_ROUTE),
     singleton=True,  # for the routes' status and Ingresses; every replica serves calls
     nodes=("all", "lb"),
 )

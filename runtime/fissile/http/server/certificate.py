@@ -5,11 +5,25 @@ import logging
 import ssl
 from functools import lru_cache
 from pathlib import Path
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from fissile.base.errors import UserError
 
 log = logging.getLogger(__name__)
+
+MAX_FILE_BYTES = 1024 * 1024
+
+
+class KeyPair(NamedTuple):
+    chain: Path
+    key: Path
+
+
+class LoadedPair(NamedTuple):
+    context: ssl.SSLContext
+    names: list[str]
+    expires: float
+    content: tuple[bytes, bytes]
 
 
 class Certificate:
@@ -19,7 +33,7 @@ class Certificate:
         self._files = folder / "tls.crt", folder / "tls.key"
         try:
             self._seen = self._read()
-            self.tls = self._current = self._load()
+            self.tls = self._current = _context(*self._files)
         except OSError as error:
             raise UserError(
                 f"The {owner} cannot load its certificate: {error}.", f"Put a matching tls.crt and tls.key in {folder}."
@@ -40,7 +54,7 @@ class Certificate:
 
     def _reload(self) -> None:
         if (pair := self._read()) != self._seen:
-            self._current = self._load()
+            self._current = _context(*self._files)
             self._seen = pair
             log.info("certificate reloaded")
 
@@ -50,13 +64,47 @@ class Certificate:
     def _read(self) -> list[bytes]:
         return [file.read_bytes() for file in self._files]
 
-    def _load(self) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.minimum_version = ssl.TLSVersion.TLSv1_2
-        context.options |= ssl.OP_NO_RENEGOTIATION
-        context.set_alpn_protocols(["http/1.1"])
-        context.load_cert_chain(*self._files, password="")  # or an encrypted key would prompt for one
-        return context
+
+def load_pair(pair: KeyPair, before: LoadedPair | None) -> LoadedPair:
+    """`before` itself, if the files are as they were."""
+    from cryptography import x509
+
+    try:
+        content = _read(pair.chain), _read(pair.key)
+        if before and before.content == content:
+            return before
+        leaf = x509.load_pem_x509_certificate(content[0])
+        context = _context(*pair)
+    except ssl.SSLError as error:
+        if error.reason in ("KEY_VALUES_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+            raise UserError(f"{pair.key} is not the key of the first certificate in {pair.chain}.") from None
+        detail = f" ({error.reason})" if error.reason else ""
+        raise UserError(
+            f"Cannot use {pair.chain} with the key in {pair.key}{detail}.", "Give a PEM key that has no password."
+        ) from None
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    except ValueError:
+        raise UserError(f"{pair.chain} has no certificate.", "Give one as PEM, with its chain after it.") from None
+    if before:
+        log.info("certificate reloaded", extra={"file": str(pair.chain)})
+    return LoadedPair(context, _names_in(content[0]), leaf.not_valid_after_utc.timestamp(), content)
+
+
+def _read(file: Path) -> bytes:
+    with file.open("rb") as opened:
+        if len(content := opened.read(MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES:
+            raise UserError(f"{file} is over 1 MiB, so it is no certificate or key.")
+    return content
+
+
+def _context(chain: Path, key: Path) -> ssl.SSLContext:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.minimum_version = ssl.TLSVersion.TLSv1_2
+    context.options |= ssl.OP_NO_RENEGOTIATION
+    context.set_alpn_protocols(["http/1.1"])
+    context.load_cert_chain(chain, key, password="")  # or an encrypted key would prompt for one
+    return context
 
 
 @lru_cache(2)

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+from collections.abc import Iterable
 
 from fissile.base.aio import move_on_after
 from fissile.base.tasks import Background
@@ -14,6 +15,8 @@ from fissile.http.sockets import enable_keepalive
 
 BACKLOG = 4096
 ACCEPTS_PER_TURN = 256
+IDLE_GRACE, FIRST_REQUEST_GRACE = 1, 3  # seconds
+_POLL_SECONDS = 0.02
 
 
 class Server(ServerState[ServerConnection]):
@@ -33,12 +36,19 @@ class Server(ServerState[ServerConnection]):
     async def listen(self, host: str | None, port: int, *, reuse_port: bool = False) -> int:
         """Returns the port, which is chosen if 0 is given. Raises OSError if it is taken."""
         listener = await self.loop.create_server(self._accept, host, port, backlog=BACKLOG, reuse_port=reuse_port)
+        self._add(listener)
+        return int(listener.sockets[0].getsockname()[1])
+
+    async def listen_on(self, sock: socket.socket) -> None:
+        """Takes over a socket that is bound already."""
+        self._add(await self.loop.create_server(self._accept, sock=sock, backlog=BACKLOG))
+
+    def _add(self, listener: asyncio.Server) -> None:
         self._listeners.append(listener)
         for sock in listener.sockets:
             enable_keepalive(sock)  # accepted sockets inherit it
             self._sockets.append(sock.dup())
             self._sockets[-1].setblocking(False)
-        return int(listener.sockets[0].getsockname()[1])
 
     def begin_draining(self) -> None:
         """Goes on accepting, but closes each connection after its next response, which says so.
@@ -50,14 +60,34 @@ class Server(ServerState[ServerConnection]):
     async def drain(self, timeout: float) -> None:
         """Stops accepting and lets open requests finish. After `timeout`, it cuts what remains, tunnels included."""
         self._stop_accepting()
-        for connection in list(self.connections):
-            if connection.request is None and not connection.unread and not connection.closing:
-                connection.close_idle()
+        _close_idle(self.connections)
         try:
             async with move_on_after(timeout):
                 await self.emptied.wait_for(lambda: not self.connections)
         finally:
             self.close()
+
+    async def hand_over(self, timeout: float) -> None:
+        """As `drain`, where the listening sockets outlive this process. It takes up to twice the `timeout`.
+
+        Callers wait in the kernel's queue from when this stops accepting until its successor starts. So it accepts
+        for as long as the calls that are open now last, and only those that came since are left to wait for.
+        """
+        self.begin_draining()
+        await self._finish(set(self.connections), timeout)
+        self._stop_accepting()
+        await asyncio.sleep(_POLL_SECONDS)  # the last ones that were accepted are not connections yet
+        await self._finish(set(self.connections), timeout)
+        self.close()
+
+    async def _finish(self, connections: set[ServerConnection], timeout: float) -> None:
+        """A request may be on its way on an idle connection, and would be lost if that were closed at once."""
+        began = self.loop.time()
+        while (connections := connections & self.connections) and (waited := self.loop.time() - began) < timeout:
+            _close_idle(one for one in connections if waited > (IDLE_GRACE if one.served else FIRST_REQUEST_GRACE))
+            await asyncio.sleep(_POLL_SECONDS)
+        for connection in connections:
+            connection.transport.abort()
 
     def close(self) -> None:
         """Stops at once."""
@@ -100,3 +130,9 @@ class Server(ServerState[ServerConnection]):
         self._timeouts = {one: self._timeouts.get(one) or ConnectionTimeouts(one) for one in self.connections}
         for timeouts in self._timeouts.values():
             timeouts.check(now)
+
+
+def _close_idle(connections: Iterable[ServerConnection]) -> None:
+    for connection in list(connections):
+        if connection.request is None and not connection.unread and not connection.closing:
+            connection.close_idle()

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from fissile.model import names
-from fissile.model.resources.httptrigger import HTTPTriggerSpec
+from fissile.model.resources.httptrigger import HTTPTriggerSpec, IngressConfig
 from fissile.model.schema.fields import Metadata
 
 EVERY_HOST = "*"
@@ -26,11 +26,12 @@ _PATTERN = re.compile(r"(?:[-\w./*+?^$|()\[\]~:@=,!%&]|\\[^\s\"'`]|\{[0-9,]+\})*
 
 
 class Grants(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
-    """The hosts, annotations and TLS Secrets that a namespace may use, or a route needs. `*` grants any text."""
+    """The hosts, annotations, TLS Secrets and Gateways that a namespace may use, or a route needs. `*` is any text."""
 
     hosts: frozenset[str] = frozenset()
     annotations: frozenset[str] = frozenset()
     tls_secrets: frozenset[str] = frozenset()
+    gateways: frozenset[str] = frozenset()  # as NAMESPACE/NAME
 
     @classmethod
     def decode(cls, text: str) -> Self:
@@ -60,11 +61,11 @@ class Grants(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return Grants(**{name: how(getattr(self, name), getattr(other, name)) for name in self.__struct_fields__})
 
     def __bool__(self) -> bool:
-        return bool(self.hosts or self.annotations or self.tls_secrets)
+        return bool(self.hosts or self.annotations or self.tls_secrets or self.gateways)
 
 
 # What an install with no tenants need not state. Annotations are not among it: some make a controller read Secrets.
-ONE_TEAM = Grants(hosts=frozenset("*"), tls_secrets=frozenset("*"))
+ONE_TEAM = Grants(hosts=frozenset("*"), tls_secrets=frozenset("*"), gateways=frozenset("*"))
 
 
 class Rule(NamedTuple):
@@ -74,6 +75,26 @@ class Rule(NamedTuple):
     path: str
     path_type: str
     tls_host: str  # what the TLS Secret is for, if there is one
+
+
+def provider_of(spec: HTTPTriggerSpec) -> str:
+    """`ingress`, `gateway`, or "" for a route that is not exposed. `routeConfig` outranks the older fields."""
+    return (spec.route_config and spec.route_config.provider) or ("ingress" if spec.create_ingress else "")
+
+
+def exposed_hosts(spec: HTTPTriggerSpec) -> list[str]:
+    """Those of its Ingress or its HTTPRoute. Empty if it has neither."""
+    if (config := spec.route_config) and config.provider:
+        is_any = spec.host or not config.hostnames or EVERY_HOST in config.hostnames
+        return [spec.host or EVERY_HOST] if is_any else [name for name in config.hostnames if name] or [EVERY_HOST]
+    return [rule_of(spec).host] if spec.create_ingress else []
+
+
+def ingress_config_of(spec: HTTPTriggerSpec) -> IngressConfig:
+    if (config := spec.route_config) and config.provider:
+        host, path = exposed_hosts(spec)[0], config.path or spec.path
+        return IngressConfig(host=host, path=path, annotations=config.annotations, tls=config.tls)
+    return spec.ingress_config
 
 
 def rule_of(spec: HTTPTriggerSpec) -> Rule:

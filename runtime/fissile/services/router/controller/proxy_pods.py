@@ -15,6 +15,7 @@ from fissile.control.informer import FixedScope, Informer
 from fissile.kube.errors import ApiError
 from fissile.model.kinds import NODE, Kind
 from fissile.model.resources.core import Generic
+from fissile.model.routes.gateway import GatewayDefaults
 from fissile.model.schema.fields import Json, Resource
 from fissile.store.base import Store
 
@@ -63,7 +64,13 @@ def selector_of_class(ingress_class: Generic) -> SliceSelector | None:
 
 class ProxyPods:
     def __init__(
-        self, store: Store, services: Iterable[str], on_change: Callable[[Collection[str]], None], *, of_classes: bool
+        self,
+        store: Store,
+        services: Iterable[str],
+        on_change: Callable[[Collection[str]], None],
+        *,
+        of_classes: bool,
+        gateways: GatewayDefaults | None = None,
     ) -> None:
         self._store = store
         self._named = set(map(selector_of_service, services))

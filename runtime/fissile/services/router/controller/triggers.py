@@ -14,6 +14,7 @@ from fissile.model.resources.httptrigger import HTTPTrigger, method_names, route
 from fissile.model.routes import ingress as rules
 from fissile.model.routes.admission import CONFLICT, NOT_GRANTED
 from fissile.model.routes.claims import claims_of
+from fissile.model.routes.gateway import GatewayDefaults
 from fissile.model.routes.ingress import INGRESS_READY, Grants
 from fissile.model.schema.fields import Condition, Key
 from fissile.model.schema.rules import ResourceError
@@ -49,7 +50,9 @@ def _condition(type_: str, error: ResourceError | None) -> Condition:
 class TriggerController:
     """Reconciles HTTPTriggers. Make one for each term as leader."""
 
-    def __init__(self, context: Context, routes: Routes, ingress_class: str | None) -> None:
+    def __init__(
+        self, context: Context, routes: Routes, ingress_class: str | None, gateways: GatewayDefaults | None = None
+    ) -> None:
         self._context = context
         self._routes = routes
         self._triggers = context.informer(HTTP_TRIGGER)
