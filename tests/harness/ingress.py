@@ -6,13 +6,22 @@ import ssl
 from pathlib import Path
 
 import httpx
+import yaml
 
+from tests.harness import install
 from tests.harness.network import INGRESS_IP
 from tests.harness.reset import LABEL
 from tests.support.certificates import trusting
 from tests.support.waiting import wait_for
 
 NAME = "traefik"
+GATEWAY_GROUP = "gateway.networking.k8s.io"
+GATEWAY_CLASS = {
+    "apiVersion": f"{GATEWAY_GROUP}/v1",
+    "kind": "GatewayClass",
+    "metadata": {"name": NAME},
+    "spec": {"controllerName": "traefik.io/gateway-controller"},
+}
 
 
 class Ingress:
@@ -36,6 +45,20 @@ class Ingress:
             **{"timeout": 60, **options},
         )
 
+    def gateway(self, namespace, name, tls_secret=None, routes_from="All"):
+        """A Gateway's manifest. A listener's port is that of one of Traefik's entry points."""
+        listener = {"name": "web", "protocol": "HTTP", "port": 8000}
+        if tls_secret:
+            tls = {"certificateRefs": [{"name": tls_secret}]}
+            listener = {"name": "websecure", "protocol": "HTTPS", "port": 8443, "tls": tls}
+        listener["allowedRoutes"] = {"namespaces": {"from": routes_from}}
+        return {
+            "apiVersion": f"{GATEWAY_GROUP}/v1",
+            "kind": "Gateway",
+            "metadata": {"namespace": namespace, "name": name},
+            "spec": {"gatewayClassName": NAME, "listeners": [listener]},
+        }
+
     def await_ready(self):
         def answers():
             try:
@@ -53,6 +76,15 @@ def _files():
     with program.open("rb") as file:
         loaders = re.findall(r"/lib[\w/-]*/ld-[\w.-]+", file.read(4096).decode("latin-1"), re.ASCII)
     return {"/traefik": program, **{loader: Path(loader).resolve() for loader in loaders}}
+
+
+def gateway_api():
+    """Its CRDs, which Traefik needs when it starts."""
+    crds = [yaml.load(file.read_bytes(), yaml.CSafeLoader) for file in install.gateway_api_crds()]
+    for crd in crds:
+        crd["metadata"].setdefault("labels", {})[LABEL] = "addon"
+        crd.pop("status", None)
+    return crds
 
 
 def manifests(image, node):
@@ -73,6 +105,7 @@ def manifests(image, node):
             "--entrypoints.websecure.http.tls=true",
             "--providers.kubernetesingress=true",
             f"--providers.kubernetesingress.ingressendpoint.publishedservice={NAME}/{NAME}",
+            "--providers.kubernetesgateway=true",
         ],
         "volumeMounts": [{"name": name, "mountPath": inside, "readOnly": True} for name, (inside, _) in files.items()],
     }
@@ -88,6 +121,7 @@ def manifests(image, node):
         {"apiGroups": ["discovery.k8s.io"], "resources": ["endpointslices"], "verbs": read},
         {"apiGroups": ["networking.k8s.io"], "resources": ["ingresses", "ingressclasses"], "verbs": read},
         {"apiGroups": ["networking.k8s.io"], "resources": ["ingresses/status"], "verbs": ["update"]},
+        {"apiGroups": [GATEWAY_GROUP], "resources": ["*"], "verbs": [*read, "update"]},
     ]
     ports = [{"name": "web", "port": 80, "targetPort": 8000}, {"name": "websecure", "port": 443, "targetPort": 8443}]
     rbac = "rbac.authorization.k8s.io"

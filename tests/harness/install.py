@@ -3,6 +3,7 @@
 One that is on PATH is used as it is. One in the cache is installed again when its pinned version changes.
 """
 
+import json
 import os
 import shutil
 import tempfile
@@ -19,6 +20,8 @@ APT = {
     "busybox": "busybox-static",
     "bwrap": "bubblewrap",
     "bundle": "ruby-bundler",
+    "caddy": "caddy",
+    "certbot": "certbot",
     "composer": "composer php-guzzlehttp-psr7 php-monolog",
     "conntrack": "conntrack",
     "containerd": "containerd",
@@ -40,6 +43,7 @@ APT = {
     "node": "nodejs",
     "npm": "npm",
     "openssl": "openssl",
+    "pebble": "pebble",
     "pg_ctlcluster": "postgresql",
     "php": "php-cli php-guzzlehttp-psr7 php-monolog",
     "podman": "podman runc",  # else Debian picks crun, which refuses hybrid cgroups
@@ -52,6 +56,8 @@ APT = {
     "runc": "runc",
     "shellcheck": "shellcheck",
     "sysctl": "procps",
+    "systemd-analyze": "systemd",
+    "systemd-socket-activate": "systemd",
     "tilt": "ruby-sinatra",
     "wrk": "wrk",
     "zsh": "zsh",
@@ -72,6 +78,7 @@ CONDA = {
 # A file for each program or environment in the cache, which holds the version that it was installed from.
 STAMPS = CACHE / "versions"
 
+GATEWAY_API_VERSION = "v1.5.1"
 KAFKA_VERSION = "4.4.0"
 _KAFKA_PROJECT = f"""<project><modelVersion>4.0.0</modelVersion>
 <groupId>tests</groupId><artifactId>broker</artifactId><version>1</version>
@@ -112,6 +119,23 @@ def kafka_jars():
                 run("mvn", "-q", "-B", "dependency:copy-dependencies", "-DoutputDirectory=jars", cwd=work)
                 Path(work, "jars").rename(folder)
     return folder
+
+
+def gateway_api_crds():
+    """The files of Gateway API's standard CRDs, from its Go module."""
+    folder = CACHE / f"gateway-api-{GATEWAY_API_VERSION}"
+    if not folder.exists():
+        require("go")
+        with locked("install"), network.outside(), tempfile.TemporaryDirectory(dir=CACHE) as work:
+            if not folder.exists():
+                found = run(
+                    "go", "mod", "download", "-json", f"sigs.k8s.io/gateway-api@{GATEWAY_API_VERSION}", cwd=work
+                )
+                (crds := Path(work, "crds")).mkdir()
+                for file in Path(json.loads(found)["Dir"], "config/crd/standard").glob("*s.yaml"):
+                    shutil.copyfile(file, crds / file.name)
+                crds.rename(folder)
+    return [file for file in sorted(folder.iterdir()) if "_vap_" not in file.name]
 
 
 def newest_python():

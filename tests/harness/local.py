@@ -100,10 +100,16 @@ def _start_programs():
     cloud.start()
     node.FIRST.start()
     traefik = ingress.manifests(Images(services.REPOSITORY).busybox(), node.FIRST.name)
-    addons = {"apiVersion": "v1", "kind": "List", "items": [policies.MARKER, cloud.STORAGE_CLASS, *traefik]}
-    run(*KUBECTL, "create", "--validate=false", "--filename=-", input=json.dumps(addons))
+    _create(policies.MARKER, cloud.STORAGE_CLASS, *ingress.gateway_api(), *traefik)
+    run(*KUBECTL, "wait", "--for=condition=Established", "--timeout=120s", "--all", "crd")
+    _create(ingress.GATEWAY_CLASS)
     await_success("kube-controller-manager", *KUBECTL, "get", "serviceaccount", "default")
     wait_for(lambda: policies.are_enforced(node.FIRST), f"policies to be enforced; see {LOGS}", timeout=120)
+
+
+def _create(*items):
+    listed = {"apiVersion": "v1", "kind": "List", "items": items}
+    run(*KUBECTL, "create", "--validate=false", "--filename=-", input=json.dumps(listed))
 
 
 def _stop():

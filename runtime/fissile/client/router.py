@@ -38,7 +38,7 @@ def find_install(api: Api) -> Install:
 
 def router_url(api: Api) -> str:
     """With no slash at its end."""
-    if known := os.environ.get("FISSION_ROUTER_URL") or api.target.router_url:
+    if known := os.environ.get("FISSION_ROUTER_URL") or api.target.public_url or api.target.router_url:
         return known.rstrip("/")
     url = urlsplit(find_install(api).router_url)
     if not api.target.is_cluster and url.hostname in ("0.0.0.0", "::"):
@@ -86,6 +86,8 @@ def router_client(api: Api, *, internal: bool = False) -> Service | Transport:
     if api.target.is_cluster and (internal or not os.environ.get("FISSION_ROUTER_URL")):
         return Service(api, find_install(api).namespace, *(INTERNAL_SERVICE if internal else PUBLIC_SERVICE))
     url = router_url(api)
+    if url == api.target.public_url and api.target.router_url:
+        url = api.target.router_url  # a certificate's name need not lead here from the node's own machine
     hint = "If the node's functions are served at another address, set FISSION_ROUTER_URL to it."
     if url.startswith("https:"):
         hint += " If its certificate is a generated or private one, name the CA certificate's file in SSL_CERT_FILE."

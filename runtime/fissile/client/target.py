@@ -42,11 +42,13 @@ class Target(NamedTuple):
     router_url: str | None = None  # where functions are served, if that is known without asking
     is_ambiguous: bool = False  # a cluster may have been meant
     context: str = ""  # a cluster's name in the kubeconfig
+    public_url: str = ""  # where callers reach a node whose `router_url` is for its own machine alone
 
 
 class _Address(msgspec.Struct):
     api: str
     router: str
+    public: str = ""
 
 
 def resolve(kube_context: str | None = None, choice: str | None = None) -> Target:
@@ -175,7 +177,8 @@ def local_node(home: Home) -> Target | None:
     description = f"the node on this machine ({address.api})"
     hint = "Check the output of `fissile start`, and restart it if need be."
     transport = Transport(address.api, description, hint)
-    return Target(description, transport, lambda: f"Bearer {token}", hint, is_cluster=False, router_url=address.router)
+    target = Target(description, transport, lambda: f"Bearer {token}", hint, is_cluster=False)
+    return target._replace(router_url=address.router, public_url=address.public)
 
 
 def is_running(home: Home) -> bool:

@@ -3,7 +3,9 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
+from pathlib import Path
 from typing import NamedTuple, get_args
 from urllib.parse import urlsplit
 
@@ -53,6 +55,7 @@ class Options:
     certificate: str = ""
     certificate_key: str = ""
     ca_file: str = ""
+    tls: tuple[tuple[Path, Path | None], ...] = ()  # for `calls`: a certificate and its key, or a folder of them
     mounts: tuple[str, ...] = ()
     trusts_code: bool = False
     log_level: str = ""
@@ -126,6 +129,17 @@ def read(
     )
     _check_trust(options)
     return options
+
+
+def with_tls(options: Options, certificates: Sequence[Path], keys: Sequence[Path]) -> Options:
+    if keys and len(keys) != len(certificates):
+        raise UserError(
+            f"There are {len(certificates)} of --tls-cert and {len(keys)} of --tls-key.",
+            "Give a key for each certificate, or give folders and no key.",
+        )
+    if certificates and options.type != "all":
+        raise UserError(f"A node of type {options.type} takes no --tls-cert.", "End TLS in a proxy in front of it.")
+    return replace(options, tls=tuple(zip_longest(certificates, keys)))
 
 
 _HINTS = {

@@ -134,7 +134,7 @@ def node_context(
     state: "State | PeerAddress",
 ) -> Context:
     """The context of the roles that the node's type runs. `port` is the router's."""
-    roles, address = {role.name for role in roles_on(options.type)}, _LOOPBACK_FOR.get(options.host, options.host)
+    roles, address = {role.name for role in roles_on(options.type)}, local_address(options.host)
     return Context(
         settings=common,
         platform=StandalonePlatform(
@@ -147,6 +147,11 @@ def node_context(
         address=address,
         bind=options.host,
     )
+
+
+def local_address(host: str) -> str:
+    """Where this machine reaches what listens on `host`."""
+    return _LOOPBACK_FOR.get(host, host)
 
 
 async def put_data(store: Store, kind: Kind[Any], namespace: str, name: str, data: Json) -> None:

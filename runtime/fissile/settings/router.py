@@ -29,6 +29,13 @@ DnsName = Annotated[
     str, Meta(pattern=rf"^([*][.])?{DNS_SUBDOMAIN}\Z", max_length=253, description="a DNS name in lower case")
 ]
 GatewayName = Annotated[str, Meta(pattern=PARENT_PATTERN, max_length=571, description=f"a Gateway, as {PARENT_FORM}")]
+Origin = Annotated[
+    str,
+    Meta(
+        pattern=r"^https?://([-.a-zA-Z0-9]+|\[[0-9a-fA-F:.]+\])(:[0-9]{1,5})?/?\Z",
+        description="an origin such as http://keycloak.auth:8080",
+    ),
+]
 
 _SERVICE = re.compile(rf"{DNS_LABEL}/[a-z]([-a-z0-9]*[a-z0-9])?")
 
@@ -101,6 +108,9 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
     # a Service's pods.
     trusted_proxies: list[str] = []
     trust_ingress_controllers: bool = True  # also trust the controllers that IngressClasses and GatewayClasses name
+    # Origins such as http://keycloak.auth:8080 from which routes' JWT keys may be fetched, although they are not HTTPS
+    # at a public address. A node allows HTTPS on private networks, and loopback, anyway.
+    trusted_issuers: list[Origin] = []
     access_log: bool = False  # log each request
     debug_errors: bool = False  # tell clients why a start failed, which may quote the function's code
     # How long a stopping router reports unready and still serves. The embedded node does not wait.

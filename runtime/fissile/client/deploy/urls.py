@@ -8,9 +8,13 @@ from fissile.model.resources.httptrigger import HTTPTriggerSpec
 from fissile.model.routes.ingress import rule_of
 
 
-def route_url(router_url: str, route: HTTPTriggerSpec, *, has_ingresses: bool) -> str:
+def path_in_url(route: HTTPTriggerSpec) -> str:
     """A host's root has no slash at its end, so that a path can be added to any such URL."""
-    path = "" if route.path == "/" else manifests.rooted(route.path)
+    return "" if route.path == "/" else manifests.rooted(route.path)
+
+
+def route_url(router_url: str, route: HTTPTriggerSpec, *, has_ingresses: bool) -> str:
+    path = path_in_url(route)
     if has_ingresses and route.create_ingress and "*" not in (public := rule_of(route).host):
         return f"{'https' if route.ingress_config.tls else 'http'}://{public}{path}"
     if not route.host:

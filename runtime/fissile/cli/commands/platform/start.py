@@ -25,6 +25,15 @@ NODE_FLAGS = (
     Flag("trust-code", "Listen off loopback even with no sandbox. Otherwise $FISSILE_TRUST_CODE", values.switch),
     Flag("memory-budget", "For all workers, such as 4Gi. Otherwise $FISSILE_MEMORY_BUDGET, or half the machine's"),
 )
+TLS_FLAGS = (
+    Flag(
+        "tls-cert",
+        "Serve HTTPS on --port from this PEM file, or this folder as certbot leaves it. It is reloaded",
+        Path,
+        repeat=True,
+    ),
+    Flag("tls-key", "The key of each --tls-cert that is a file, in their order", Path, repeat=True),
+)
 
 
 @commands.add(
@@ -32,8 +41,10 @@ NODE_FLAGS = (
     "Run the whole platform on this machine, until Ctrl-C. Its state is kept in $FISSILE_HOME.\n"
     "With FN_NODE_TYPE set to api, lb or pure-runner, it is that part of a platform on several machines.",
     *NODE_FLAGS,
+    *TLS_FLAGS,
     Flag("example", "A file or folder to deploy if it is not there yet. A curl line for it goes to stdout", Path),
-    example="fissile start\nFISSILE_HOME=./state fissile start --port 9000 --api-port 9001",
+    example="fissile start\nFISSILE_HOME=./state fissile start --port 9000 --api-port 9001\n"
+    "fissile start --host 0.0.0.0 --port 443 --tls-cert /etc/letsencrypt/live",
 )
 def start(call: Invocation) -> None:
     if example := call["example"] and sources.read(call["example"], Config(), output.warn):
@@ -48,6 +59,7 @@ def run_node(call: Invocation, then: Callable[[Target], None] | None) -> None:
     given = {flag.name: call[flag.name] for flag in NODE_FLAGS if flag.name in call}
     address = given.get("port"), given.get("api-port"), given.get("host")
     node = options.read(os.environ, *address, call["mount"], given.get("trust-code"), given.get("memory-budget"))
+    node = options.with_tls(node, call.get("tls-cert") or (), call.get("tls-key") or ())
     if then and node.type != "all":
         raise UserError(f"A node of type {node.type} cannot deploy and run a function alone.", "Unset FN_NODE_TYPE.")
     if node.without_effect:
@@ -74,7 +86,7 @@ def _deploy_example(target: Target, example: sources.Source) -> None:
         output.warn(f"The example is not ready. {error}")
     else:
         output.say("Try it from another terminal (Ctrl-C here stops the node):")
-        output.line(f"curl {target.router_url}{path}")
+        output.line(f"curl {target.public_url or target.router_url}{path}")
 
 
 def _deploy_once(api: Api, source: sources.Source) -> str:
