@@ -7,6 +7,7 @@ from fissile.http.heads import FieldFilter, RequestHead, field
 from fissile.model.resources.httptrigger import CorsConfig
 
 without_cors_fields = FieldFilter(prefixes=[b"access-control-"])
+_AUTH_HEADERS = {"apikey": ("Authorization", "X-API-Key"), "jwt": ("Authorization",)}
 
 
 class Cors:
@@ -14,14 +15,16 @@ class Cors:
 
     __slots__ = ("_origins", "_preflight", "_response")
 
-    def __init__(self, config: CorsConfig, route_methods: Iterable[str] = ()) -> None:
+    def __init__(self, config: CorsConfig, route_methods: Iterable[str] = (), auth_type: str = "") -> None:
+        named = {name.strip().lower() for entry in config.allow_headers for name in entry.split(",")}
+        of_auth = [name for name in _AUTH_HEADERS.get(auth_type, ()) if name.lower() not in named]
         self._origins = {origin.lower().encode() for origin in config.allow_origins}
         credentials = b"Access-Control-Allow-Credentials: true\r\n" if config.allow_credentials else b""
         self._response = credentials + _listing(b"Access-Control-Expose-Headers", config.expose_headers)
         self._preflight = (
             credentials
             + _listing(b"Access-Control-Allow-Methods", config.allow_methods or sorted(route_methods))
-            + _listing(b"Access-Control-Allow-Headers", config.allow_headers)
+            + _listing(b"Access-Control-Allow-Headers", [*config.allow_headers, *of_auth])
             + (b"Access-Control-Max-Age: %d\r\n" % int(parse_duration(config.max_age)) if config.max_age else b"")
         )
 
