@@ -11,6 +11,7 @@ from pulumi import Output
 
 from fissile.model import kinds
 from fissile.model.names import PUBLIC_SERVICE, TLS_SERVICE
+from fissile.model.routes.gateway import GATEWAY, GATEWAY_CLASS
 from fissile.model.schema.fields import Json
 from fissile.settings import CommonSettings, router
 from fissile.settings.executor import EXECUTOR_PORT
@@ -231,11 +232,12 @@ def _addresses(status: Json | None) -> list[str]:
 
 
 def _proxy_permissions(namespace: str) -> list[Json]:
-    """To find the pods that are trusted proxies, which may be in any namespace."""
+    """To find the pods that are trusted proxies, and the Gateways that routes name. Both may be in any namespace."""
     account = access.account_name("router")
     name, subjects = f"{account}-proxies", [access.account_subject(namespace, account)]
     rules = [
-        *allow("list", "ingressclasses.networking.k8s.io"),
+        *allow("list", "ingressclasses.networking.k8s.io", GATEWAY_CLASS),
+        *allow("get", GATEWAY),
         *allow("list watch", "endpointslices.discovery.k8s.io"),
         *allow("get", kinds.NODE),
     ]
@@ -264,8 +266,10 @@ def _services(args: RouterArgs) -> list[Service]:
         open_to="anyone" if signed else "platform",
         for_deployers=signed,
     )
+    # Where Fission's MCP clients look. The public listener serves /mcp.
+    mcp = Service(name="mcp", port=8890, target=args.options.port, open_to="anyone", type="ClusterIP")
     if (tls := args.tls_service) is None:
-        return [public, internal]
+        return [public, internal, mcp]
     secure = Service(
         name=TLS_SERVICE[0],
         port=TLS_SERVICE[1],
@@ -275,4 +279,4 @@ def _services(args: RouterArgs) -> list[Service]:
         type=tls.type,
         node_port=tls.node_port,
     )
-    return [public, internal, secure]
+    return [public, internal, mcp, secure]

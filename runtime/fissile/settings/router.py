@@ -14,6 +14,7 @@ from fissile.model.routes.gateway import HTTP_ROUTE
 from fissile.model.schema.fields import DNS_LABEL, DNS_SUBDOMAIN
 from fissile.settings import Count, Settings
 from fissile.settings.invocations import InvocationSettings
+from fissile.settings.mcp import Mcp
 from fissile.settings.role import READ, WRITE, Role, allow
 
 PUBLIC_PORT = 8888
@@ -120,6 +121,7 @@ class RouterSettings(Settings, frozen=True, kw_only=True):
     login: Login | None = None
     tls: TlsListener | None = None
     tracing: Tracing | None = None  # OpenTelemetry tracing; if unset, no span is made
+    mcp: Mcp = Mcp()
 
     def proxy_networks(self) -> list[IPv4Network | IPv6Network]:
         if error := self.trusted_proxies_error():
