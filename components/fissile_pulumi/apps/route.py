@@ -15,8 +15,10 @@ from fissile.client.inspect import waiter
 from fissile.client.router import router_url
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
 from fissile.model.resources.httptrigger import CorsConfig, HTTPTriggerSpec, IngressConfig, RouteMethod
+from fissile.model.resources.route_config import RouteConfig
 from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import Callee, Caller, metadata_of, present
+from fissile_pulumi.apps.exposing import route_config_fields
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -42,6 +44,8 @@ class HttpTrigger(Caller):
         host: str | None = None,
         cors: CorsConfig | None = None,
         ingress: IngressConfig | None = None,
+        gateway: bool | str | None = None,
+        route_config: RouteConfig | None = None,
         invocation_mode: Literal["async", "sync"] | None = None,
         wait: bool = True,
         labels: Mapping[str, str] | None = None,
@@ -58,6 +62,8 @@ class HttpTrigger(Caller):
         :param host: Match only requests for this host.
         :param cors: Its CORS policy, from `fissile.model.resources.httptrigger`.
         :param ingress: Also makes an Ingress, whose host is then that of `url`.
+        :param gateway: Also makes an HTTPRoute on that Gateway, as `NAMESPACE/NAME`. True is the install's default.
+        :param route_config: In place of `gateway` or `ingress`: all of `routeConfig`, as a `RouteConfig`.
         :param invocation_mode: `async` stores every call and responds 202, and `sync` none. Unset, each caller chooses.
         """
         called: list[Callee | str] = list(function) if isinstance(function, Mapping) else [function]
@@ -76,6 +82,8 @@ class HttpTrigger(Caller):
         if ingress is not None:
             rule = {"host": host or "*", "path": manifests.path_of(spec)} | msgspec.to_builtins(ingress)
             spec |= {"createingress": True, "ingressconfig": rule}
+        with self.checking():
+            spec |= route_config_fields(gateway, route_config, has_ingress=ingress is not None)
         metadata = metadata_of(labels)
         self.check(HTTP_TRIGGER, spec, metadata)
         with self.checking():
@@ -86,6 +94,9 @@ class HttpTrigger(Caller):
         def address(api: Api, namespace: str) -> str:
             if wait and not pulumi.runtime.is_dry_run():
                 waiter.wait_until_ready(api, HTTP_TRIGGER, namespace, self.object_name, report=self.report)
+            live = api.read(HTTP_TRIGGER, namespace, self.object_name) if "routeConfig" in spec else None
+            if live and live.status.gateway_url:
+                return live.status.gateway_url + urls.path_in_url(live.spec)
             return urls.route_url(router_url(api), msgspec.convert(spec, HTTPTriggerSpec), has_ingresses=True)
 
         self.url = self.once_live(self.resource, address, *self._loaded)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from typing import Annotated, ClassVar, Literal, get_args
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, field
 
@@ -13,7 +13,8 @@ from fissile.model.invoking import INTERNAL_PREFIX
 from fissile.model.path_templates import MAX_LENGTH, compile_regex, parse_template
 from fissile.model.resources.guards import GUARD_RULES, NONE, RateLimit, RouteAuth, check_auth
 from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, NAMES_ONE_QUALIFIER, called_functions
-from fissile.model.schema.fields import DNS_SUBDOMAIN, FunctionRef, NewerField, Resource, Status, Value
+from fissile.model.resources.route_config import RouteConfig, check_route_config
+from fissile.model.schema.fields import DNS_SUBDOMAIN, FunctionRef, Resource, Status, Value
 from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
 from fissile.model.schema.objectmeta import annotation_violations, is_dns_subdomain
 from fissile.model.schema.rules import ResourceError, SchemaRule, Violation
@@ -81,8 +82,7 @@ class HTTPTriggerSpec(Value, frozen=True, kw_only=True):
     invocation_mode: Literal["", "async", "sync"] = ""
     auth: RouteAuth | None = None  # Who may call. Once it is set, an update may not leave it out.
     rate_limit: RateLimit = ""  # Such as `10/m`, for each key, token subject or client address. `none` removes it.
-
-    newer_fields: ClassVar = {"routeConfig": NewerField("remove it, and use createingress and ingressconfig")}
+    route_config: RouteConfig | None = None  # Exposes it through a Gateway or an Ingress. Wins over createingress.
 
     @property
     def path(self) -> str:
@@ -120,6 +120,7 @@ class HTTPTriggerStatus(Status, frozen=True, kw_only=True):
         AddressClaim, Meta(description="Since when the route has had its address. The older claim wins.")
     ] = AddressClaim()
     host_claim: Annotated[AddressClaim, Meta(description="The same for its host alone.")] = AddressClaim()
+    gateway_url: Annotated[str, Meta(description="Where a Gateway serves it, with no path.")] = ""
 
 
 class HTTPTrigger(Resource, frozen=True, kw_only=True):
@@ -165,6 +166,7 @@ def route_error(spec: HTTPTriggerSpec) -> ResourceError | None:
         ("InvalidAuth", lambda spec: check_auth(spec.auth)),
         ("InvalidCorsConfig", _check_cors),
         ("InvalidIngressConfig", _check_ingress),
+        ("InvalidRouteConfig", _check_route_config),
     ):
         try:
             check(spec)
@@ -211,8 +213,12 @@ def _check_cors(spec: HTTPTriggerSpec) -> None:
         raise UserError(f"maxAge is {cors.max_age}.", "It must not be negative.")
 
 
+def _check_route_config(spec: HTTPTriggerSpec) -> None:
+    check_route_config(spec.route_config, spec.host, spec.path, is_prefix=bool(spec.prefix))
+
+
 def _check_ingress(spec: HTTPTriggerSpec) -> None:
-    if not spec.create_ingress:
+    if not spec.create_ingress or (spec.route_config and spec.route_config.provider):
         return
     ingress = spec.ingress_config
     if ingress.path:
@@ -266,7 +272,7 @@ HTTP_TRIGGER = Kind(
         ),
         *GUARD_RULES,
     ),
-    once_unknown=("invocationMode", "auth", "rateLimit"),
+    once_unknown=("invocationMode", "auth", "rateLimit", "routeConfig"),
     check=lambda one: route_error(one.spec),
     references=called_functions,
     trigger_source=lambda one: f"{','.join(method_names(one.spec.all_methods))}  {one.spec.path}".lstrip(),
@@ -291,5 +297,6 @@ HTTP_TRIGGER = Kind(
         "HOST": lambda one: one.spec.ingress_config.host,
         "PATH": lambda one: one.spec.ingress_config.path,
         "TLS": lambda one: one.spec.ingress_config.tls,
+        "PROVIDER": lambda one: one.spec.route_config.provider if one.spec.route_config else "",
     },
 )

@@ -18,6 +18,7 @@ from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
 from fissile.http.web import listen_errors
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
+from fissile.model.routes.gateway import GatewayDefaults
 from fissile.protocol.capacity import Capacity, CapacityUnavailable, Demand, EndpointSet
 from fissile.services.context import Context
 from fissile.services.router import processes
@@ -36,9 +37,11 @@ from fissile.services.router.invocations.database import Database, open_database
 from fissile.services.router.invocations.history import History
 from fissile.services.router.invocations.service import Invocations
 from fissile.services.router.listeners.apps import AppGateway
+from fissile.services.router.listeners.gateways import GatewayFilter
 from fissile.services.router.listeners.internal import InternalListener
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.listeners.public import PublicListener
+from fissile.services.router.listeners.sockets import SocketListener
 from fissile.services.router.messages.forwarding import HeaderPolicy
 from fissile.services.router.messages.responses import LocalResponses
 from fissile.services.router.metrics import RouterMetrics
@@ -99,6 +102,8 @@ class Router:
         self._background = background = Background()
         self._servers: list[Server] = []
         self._certificate = Certificate(Path(settings.tls.cert_dir), "router") if settings.tls else None
+        self._sockets = SocketListener(context)
+        self._gateways = GatewayDefaults(context.settings.namespace, settings.default_gateway)
         self._tracer = _tracer(settings.tracing) if settings.tracing else None
         observers: tuple[Observer, ...] = (self._tracer,) if self._tracer else ()
         observers += (log_call,) if settings.access_log else ()
@@ -124,7 +129,7 @@ class Router:
         header_policy = HeaderPolicy(settings.proxy_networks())
         self._proxy_pods = self._find_proxy_pods(header_policy)
         fdk = FdkGateway(limits, context.informer(FUNCTION), backends, responses, background)
-        addresses = Addresses(self._routes, self._certificate.names if self._certificate else tuple)
+        addresses = Addresses(self._routes, self._certificate.names if self._certificate else self._sockets.names)
         apps = AppGateway(self._routes, addresses, header_policy, responses, settings.use_encoded_path)
         verifier = SignatureVerifier(context.keys)
         attempts = Attempts(database, backends, fdk, addresses)
@@ -158,6 +163,7 @@ class Router:
             apps,
             self._jwt_authenticator(responses),
             header_policy,
+            gateways=GatewayFilter(self._routes, self._gateways, fdk.find, settings.use_encoded_path),
             use_encoded_path=settings.use_encoded_path,
             takes_signed=context.platform.internal_port is None,
             takes_unsigned=settings.unsigned_function_urls,
@@ -181,10 +187,16 @@ class Router:
             await self._sync()
             await self._children.ready()
             context.ready("router")
-            await run_together({"async calls": self._dispatch(), "leader": context.as_leader("router", self._lead)})
+            await run_together(
+                {
+                    "async calls": self._dispatch(),
+                    "leader": context.as_leader("router", self._lead),
+                    "public sockets": self._sockets.run(self._public, self._servers[0].limits),
+                }
+            )
 
     async def _lead(self) -> NoReturn:
-        routes = TriggerController(self._context, self._routes, self._settings.ingress_class_name)
+        routes = TriggerController(self._context, self._routes, self._settings.ingress_class_name, self._gateways)
         await run_together({"routes": routes.run(), "sweeper": self._invocations.lead()})
 
     async def _dispatch(self) -> NoReturn:
@@ -262,6 +274,7 @@ class Router:
             else:
                 await attempts
             self._invocations.polls.stop()
+            await self._sockets.drain(seconds)  # before the node's own port, which these calls' functions may need
             seconds = max(seconds - (time.monotonic() - began), 1)
             ports = (server.drain(seconds) for server in self._servers)
             await asyncio.gather(*ports, self._local.drain(seconds), attempts)
@@ -275,7 +288,7 @@ class Router:
         settings, services = self._settings, self._settings.proxy_services
         if self._context.platform.has_services:
             store, of_classes = self._context.store, settings.trust_ingress_controllers
-            return ProxyPods(store, services, header_policy.trust_pods, of_classes=of_classes)
+            return ProxyPods(store, services, header_policy.trust_pods, of_classes=of_classes, gateways=self._gateways)
         if services:
             raise UserError(
                 f"trustedProxies in {settings.variable} names the Service {services[0]}, and this node has none.",

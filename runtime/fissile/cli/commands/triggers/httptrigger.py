@@ -1,7 +1,7 @@
 """`fissile route`."""
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits, versioning, writing
+from fissile.cli.common import edits, exposing, versioning, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Flag, Invocation
@@ -28,6 +28,7 @@ _SETTINGS = (
     Flag("ingressrule", "HOST=PATH of the Ingress. `-` resets it"),
     Flag("ingressannotation", "KEY=VALUE on the Ingress. `-` removes all", repeat=True),
     Flag("ingresstls", "The Ingress's TLS Secret. `-` removes it"),
+    *exposing.FLAGS,
     Flag("host", "Match only requests for this host"),
     flags.MODE,
     *flags.WAIT,
@@ -123,6 +124,7 @@ def _edit(call: Invocation, raw: Json) -> None:
         edits.put(spec, "invocationMode", call["invocation-mode"])
     if spec.get("createingress") or any(flag in call for flag in ("ingressrule", "ingressannotation", "ingresstls")):
         _edit_ingress(call, edits.part(spec, "ingressconfig"), spec.get("host") or "*", path, old_path)
+    exposing.set_route_config(call, spec, old_path)
     check_route(None if writing.offline(call) else call.api, raw)
 
 
@@ -146,11 +148,4 @@ def _edit_ingress(call: Invocation, ingress: Json, host: str, path: str, old_pat
             raise UserError(f"--ingressrule takes HOST=PATH or `-`, not {rule!r}.")
     if "ingresstls" in call:
         edits.put(ingress, "tls", "" if call["ingresstls"] == "-" else call["ingresstls"])
-    for text in call["ingressannotation"]:
-        key, equals, value = text.partition("=")
-        if text == "-":
-            ingress.pop("annotations", None)
-        elif key and equals:
-            edits.part(ingress, "annotations")[key] = value
-        else:
-            raise UserError(f"--ingressannotation takes KEY=VALUE or `-`, not {text!r}.")
+    exposing.set_annotations(call, "ingressannotation", ingress)

@@ -16,6 +16,7 @@ from fissile.services.router.invocations import locations
 from fissile.services.router.invocations.locations import Location
 from fissile.services.router.invocations.options import asks_for_async, prefers_async
 from fissile.services.router.listeners.apps import AppGateway
+from fissile.services.router.listeners.gateways import GATEWAY_FIELD, GatewayFilter
 from fissile.services.router.listeners.internal import InternalListener
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.messages import failures, paths
@@ -44,6 +45,7 @@ class PublicListener:
     apps: AppGateway
     authenticator: "JwtAuthenticator | None"
     header_policy: HeaderPolicy
+    gateways: GatewayFilter
     use_encoded_path: bool
     takes_signed: bool  # calls by name, which it passes on to `internal`
     takes_unsigned: bool
@@ -51,6 +53,11 @@ class PublicListener:
 
     def __call__(self, request: Request) -> None:
         path, mark, query = request.target.partition(b"?")
+        fields = request.fields.lower()
+        # Before the first sync it is queued further down, and then comes here again.
+        if fields.find(GATEWAY_FIELD) >= 0 and self.probes.synced.is_set() and not self.gateways.admits(request, path):
+            self.responses.not_found(request)
+            return
         destination = self.routes.cache.get((request.method, request.host, path)) or self._resolve(request, path)
         if destination is None:
             return
@@ -65,7 +72,7 @@ class PublicListener:
             self.responses.fail_for(route_target.metrics, request, failures.NO_FUNCTION, route.cors)
             return
         # Few calls have the word anywhere in their headers, and the rest are spared the search for two.
-        if route.is_async or request.fields.lower().find(b"async") >= 0:
+        if route.is_async or fields.find(b"async") >= 0:
             stored = self._divert(request, route_target, route)
             if stored is None:
                 return
