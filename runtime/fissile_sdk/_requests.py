@@ -16,7 +16,7 @@ RETRY_SECONDS = 60  # with a platform that has no room, or is restarting
 
 _INHERITED = (
     *(b"x-fission-request-id", b"x-fission-invocation-depth", b"x-fissile-callers", b"x-fission-function-name"),
-    *(b"traceparent", b"tracestate", b"baggage"),
+    *(b"x-fissile-log-id", b"traceparent", b"tracestate", b"baggage"),
 )
 _HEADER = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+: [^\x00-\x08\x0a-\x1f\x7f]*")
 _FRAMING = ("host", "connection", "content-length", "transfer-encoding", "expect", "upgrade")

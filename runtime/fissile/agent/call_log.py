@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 
 from fissile.http.proxy.calls import Call, Outcome
+from fissile.protocol.request_ids import LOG_ID_HEADER, MARK
 
 OUT_OF_MEMORY = "ran out of memory"
 STOPPED = "the worker was stopped"
@@ -12,7 +13,14 @@ NOTICE_SECONDS = 2
 """After a call's connection breaks: how long it may take to notice that its runtime has exited."""
 CAUSE_SECONDS = 15
 """And how long the kubelet or the container engine may then take to say why."""
-_REQUEST_ID = re.compile(rb"(?:^|\n)x-fission-request-id: *([\w-]{1,128})\r", re.IGNORECASE)
+_ID_LINES = [
+    re.compile(rb"(?:^|\n)%b: *(%b)\r" % (name, MARK.encode()), re.IGNORECASE)
+    for name in (LOG_ID_HEADER, b"x-fission-request-id")
+]
+
+
+def _log_id(call: Call) -> str:
+    return next((found[1].decode() for line in _ID_LINES if (found := line.search(call.fields))), "")
 
 
 def outcome_of(cause: str) -> str:
@@ -33,9 +41,8 @@ class CallLog:
         self._write(f"fissile: {text}{request_id and ' fissile_request='}{request_id}\n")
 
     def call_failed(self, call: Call, outcome: Outcome, timeout: float) -> None:
-        if not (found := _REQUEST_ID.search(call.fields)):
+        if not (request_id := _log_id(call)):
             return
-        request_id = found[1].decode()
         if outcome == "timeout":
             self.note(f"request {request_id} timed out after {timeout:g} s", request_id)
         elif not call.request.gone:
@@ -46,8 +53,8 @@ class CallLog:
                 self._timer = asyncio.get_running_loop().call_later(NOTICE_SECONDS, self._wait_if_exited)
 
     def call_cancelled(self, call: Call) -> None:
-        if found := _REQUEST_ID.search(call.fields):
-            self.note(f"request {found[1].decode()} was cancelled", found[1].decode())
+        if request_id := _log_id(call):
+            self.note(f"request {request_id} was cancelled", request_id)
 
     def runtime_exited(self, cause: str = "") -> None:
         """The cause may follow in a later call."""

@@ -11,11 +11,11 @@ PATH = "/v1/logs"
 TOKEN_HEADER = "X-Fissile-Proof"  # of the body, made with the key that signs the namespace's calls
 TOKEN_PURPOSE = "logs"
 MAX_ENTRIES = 10_000
-REQUEST_ID = r"^[A-Za-z0-9_-]{1,128}\Z"
+REQUEST_ID = r"^[!-~]{1,600}\Z"  # or a log ID
 
 
 class LogQuery(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """Asks for the newest `count` entries that match."""
+    """Asks for the newest `count` entries that match. With a `request_id`, those are all that have it as a word."""
 
     namespace: Annotated[str, Meta(pattern=LABEL_PATTERN, max_length=63)]
     function_uid: Annotated[str, Meta(pattern=r"^[A-Za-z0-9-]{1,63}\Z")]

@@ -4,6 +4,7 @@ import heapq
 import io
 import math
 import queue
+import re
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -31,10 +32,12 @@ from fissile.model.pods.safety import AGENT
 from fissile.model.schema.fields import Json
 from fissile.protocol import logs
 from fissile.protocol.logs import MAX_ENTRIES, LogEntry, LogQuery
+from fissile.services.logs import calls
 from fissile.services.logs.formats import AGENT_NOTICE, Piece, nanoseconds, split_mark, unmarked
 from fissile.services.logs.joining import Joiner
 
 LOGS_SHOWN = 3
+NAMESAKES_SHOWN = 5
 SEARCHED_LINES = 10_000  # of each worker, where there is no database
 MAX_LINE_BYTES = 64 * 1024
 
@@ -109,8 +112,8 @@ def follow(
             at, line = _split_time(stamped.removesuffix(b"\n"), at)
             text, marked_with = split_mark(line)
             # An indented line with no mark belongs to the one above it.
-            if request_id and (marked_with or text[:1] not in b" \t"):
-                is_wanted = request_id.encode() in line
+            if of_call and (marked_with or text[:1] not in b" \t"):
+                is_wanted = of_call.admits(line.decode(errors="replace"))
             if is_wanted:
                 lines.put(LogEntry(at, name, line.decode(errors="replace")))
 
@@ -124,6 +127,7 @@ def follow(
             else:  # its container has not started
                 followed.discard((name, is_agent))
 
+    of_call = calls.CallFilter(request_id) if request_id else None
     followed: set[tuple[str, bool]] = set()  # a worker, and whether it is its agent's log
     # This thread alone writes, so that lines never mix and a closed pipe ends the command.
     lines: queue.Queue[LogEntry] = queue.Queue(1000)
@@ -156,7 +160,20 @@ def follow(
 
 def history(call: Invocation, function: str, query: LogQuery, dbtype: str | None) -> list[LogEntry]:
     """In time order, from the log database or else from the existing workers."""
-    return [LogEntry(one.time, one.worker, unmarked(one.text)) for one in _marked(call, function, query, dbtype)]
+    if query.request_id:
+        found = _marked(call, function, msgspec.structs.replace(query, count=MAX_ENTRIES), dbtype)
+        found = calls.select(found, query.request_id)[-query.count :]
+        _tell_of_namesakes(found)
+    else:
+        found = _marked(call, function, query, dbtype)
+    return [LogEntry(one.time, one.worker, unmarked(one.text)) for one in found]
+
+
+def _tell_of_namesakes(entries: list[LogEntry]) -> None:
+    log_ids = list(dict.fromkeys(filter(None, (calls.log_id_in(entry.text) for entry in entries))))
+    if len(log_ids) > 1:
+        shown = ", ".join(log_ids[-NAMESAKES_SHOWN:])
+        output.warn(f"{len(log_ids)} calls had this request ID. For one alone, give its log ID. The latest: {shown}")
 
 
 def _marked(call: Invocation, function: str, query: LogQuery, dbtype: str | None) -> list[LogEntry]:
@@ -175,13 +192,14 @@ def _marked(call: Invocation, function: str, query: LogQuery, dbtype: str | None
                 "Leave out --dbtype to read from the workers.",
             )
     printed = recent(call, function, SEARCHED_LINES, timestamps=True)
+    words = re.compile(calls.word_pattern(query.request_id) if query.request_id else "", re.ASCII)
     found = sorted(entry for worker, text in printed.items() for entry in _entries(worker, text))
     return [
         entry
         for entry in found
         if query.since <= entry.time <= (math.inf if query.until is None else query.until)
         and query.worker in (None, entry.worker)
-        and (query.request_id or "") in entry.text
+        and words.search(entry.text)
     ][-query.count :]
 
 

@@ -6,9 +6,11 @@ from functools import lru_cache
 
 import msgspec
 
+from fissile.protocol.request_ids import MARK
+
 _TIME = re.compile(r"(\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d)(?:\.(\d{1,9}))?(Z|[+-]\d\d:\d\d)", re.ASCII)
-_MARK_AT_END = re.compile(r" fissile_request=([\w-]{1,128})(?=\r?$)", re.ASCII | re.MULTILINE)
-_MARK_IN_JSON = re.compile(r'(?<=^\{)"fissile_request":"([\w-]{1,128})",', re.ASCII | re.MULTILINE)
+_MARK_AT_END = re.compile(rf" fissile_request=({MARK})(?=\r?$)", re.ASCII | re.MULTILINE)
+_MARK_IN_JSON = re.compile(rf'(?<=^\{{)"fissile_request":"({MARK})",', re.ASCII | re.MULTILINE)
 # Starts what an agent prints for the function's log, such as that a call timed out. The rest of its output is its own.
 AGENT_NOTICE = b"fissile: "
 _STREAMS = ("stdout", "stderr")
@@ -46,6 +48,12 @@ def parse(line: bytes) -> Piece | None:
 def unmarked(text: str) -> str:
     """Without the request IDs that our environments add to what a call prints."""
     return _MARK_IN_JSON.sub("", _MARK_AT_END.sub("", text)) if "fissile_request" in text else text
+
+
+def mark_in(text: str) -> str:
+    """The log ID of the first line that has one, or ""."""
+    marks = (split_mark(line.encode(errors="replace"))[1] for line in text.split("\n"))
+    return next(filter(None, marks), "") if "fissile_request" in text else ""
 
 
 def split_mark(line: bytes) -> tuple[bytes, str]:

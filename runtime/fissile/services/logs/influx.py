@@ -11,6 +11,7 @@ import msgspec
 
 from fissile.base.errors import StatusError
 from fissile.protocol.logs import LogQuery
+from fissile.services.logs.calls import word_pattern
 from fissile.services.logs.formats import Piece
 from fissile.settings.logs import PASSWORD, USERNAME, WRITER, LogDatabase
 
@@ -46,14 +47,14 @@ def queries(query: LogQuery) -> list[tuple[str, dict[str, object]]]:
 
 
 def _statement(query: LogQuery, uid: str, since: int) -> tuple[str, dict[str, object]]:
-    """A pattern cannot be a parameter, but a request's ID has no special character."""
+    """A pattern cannot be a parameter, so a request's ID is escaped in it."""
     terms = [f'"{_NAMESPACE}" = $namespace', f'"{_UID}" = $uid', f"time >= {since}"]
     if query.until is not None:
         terms.append(f"time <= {query.until}")
     if query.worker:
         terms.append('"pod" = $pod')
     if query.request_id:
-        terms.append(f'"log" =~ /{query.request_id}/')
+        terms.append(f'"log" =~ /{word_pattern(query.request_id)}/')
     statement = f'SELECT "pod", "log" FROM "log" WHERE {" AND ".join(terms)} ORDER BY time DESC LIMIT {query.count}'
     return statement, {"namespace": query.namespace, "pod": query.worker or "", "uid": uid}
 

@@ -26,7 +26,7 @@ class Call {
   #startOver;
 
   constructor(request, response, folder) {
-    this.id = request.headers["x-fission-request-id"]; // What `fn log --request-id` finds.
+    this.id = request.headers["x-fissile-log-id"] ?? request.headers["x-fission-request-id"]; // What `fn log --request-id` finds.
     this.folder = folder;
     this.response = response;
     this.#token = takeToken(request);

@@ -31,7 +31,8 @@ function invocationOf({ method, url, rawHeaders }, body) {
   }
   const header = new Map(headers.map(([name, value]) => [name.toLowerCase(), value]));
   const [, path, query] = /^([^?]*)\??(.*)$/s.exec(textOf(url));
-  const id = header.get("x-fission-request-id") ?? randomUUID();
+  // Lambda code counts on an ID that no caller can choose.
+  const id = header.get("x-fissile-log-id")?.split("@").pop() ?? header.get("x-fission-request-id") ?? randomUUID();
   const client = header.get("x-forwarded-for")?.split(",")[0] ?? "127.0.0.1";
   return { method, path, query, headers, header, body, id, client, host: header.get("host") ?? "localhost", now: Date.now() };
 }

@@ -3,7 +3,7 @@
 // An indented line that is written together with the one above it needs no mark of its own.
 "use strict";
 
-const ID = /^[A-Za-z0-9_-]{1,128}$/;
+const ID = /^[\w.:%@-]{1,600}$/;
 
 function markOutput(stream, currentId) {
   const write = stream.write.bind(stream);

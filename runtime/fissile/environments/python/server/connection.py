@@ -54,7 +54,8 @@ class Request:
 
     @property
     def id(self) -> str:
-        return self.header(b"x-fission-request-id").decode("latin-1")
+        """Its log ID, which is its request ID unless the caller chose that."""
+        return (self.header(b"x-fissile-log-id") or self.header(b"x-fission-request-id")).decode("latin-1")
 
     @property
     def may_send_more(self) -> bool:

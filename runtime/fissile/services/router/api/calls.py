@@ -31,7 +31,7 @@ _without_callers = FieldFilter(
     [name.encode() for name in (invoking.TRIGGER_HEADER, invoking.RUN_HEADER, invoking.MESSAGE_HEADER)],
     prefixes=[b"x-fission-invocation-"],
 )
-_without_ours = FieldFilter([b"x-fissile-cause", b"x-fissile-traceback", b"x-fissile-error"])
+_without_ours = FieldFilter([b"x-fissile-cause", b"x-fissile-traceback", b"x-fissile-error", b"x-fission-component"])
 
 
 class Starter(Protocol):
@@ -69,15 +69,15 @@ class CallsApi:
         def prepare(call: Call) -> None:
             calls.append(call)
             call.is_recorded = True
-            if lineage.request_id:
-                call.continue_request(lineage.request_id.encode())
+            if lineage.log_id:
+                call.continue_request(lineage.log_id)
 
         try:
             with self.waits.waiting_for(key, 0 if is_async else self.invocations.capacity(key), lineage):
                 inner.set_body(request.body)
-                source = f"function/{caller.function}" if caller.function else ""
+                trigger = f"function/{caller.function}" if caller.function else ""
                 self.start(
-                    inner, key, target, extra=lineage.fields, depth=lineage.depth, source=source, prepare=prepare
+                    inner, key, target, extra=lineage.fields, depth=lineage.depth, source=trigger, prepare=prepare
                 )
                 response = await inner.read_response(MAX_BODY_BYTES, SILENT_SECONDS)
         except ResponseCut:
@@ -89,7 +89,8 @@ class CallsApi:
         fields = _without_ours(response.fields)
         if response.status >= 400 and calls and not is_async:
             fields += self._record(calls[0])
-        return ApiReply(response.status, bytes(inner.received), fields, response.get(b"x-fissile-error") or b"")
+        source, component = response.get(b"x-fissile-error") or b"", response.get(b"x-fission-component") or b""
+        return ApiReply(response.status, bytes(inner.received), fields, source, component)
 
     def _record(self, call: Call) -> bytes:
         """Header lines that tell the caller why the call failed, and its id in the history."""

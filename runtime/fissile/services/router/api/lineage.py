@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from fissile.model import invoking
 from fissile.model.schema.fields import Key
-from fissile.protocol.logs import REQUEST_ID
+from fissile.protocol.request_ids import is_log_id, request_id_of
 from fissile.services.router.api.messages import ApiError, ApiRequest
 
 _CALLER = re.compile(r"[-.a-z0-9]{1,253}@[0-9a-f]{12}")
@@ -24,7 +24,7 @@ class Lineage(NamedTuple):
 
     depth: int
     callers: tuple[str, ...]  # the calls that will wait for it, the nearest last
-    request_id: str
+    log_id: bytes  # empty for a request of its own
 
     @property
     def fields(self) -> bytes:
@@ -33,15 +33,22 @@ class Lineage(NamedTuple):
 
 
 def lineage_of(request: ApiRequest) -> Lineage:
-    caller, request_id = request.caller, request.header("x-fission-request-id")
+    caller = request.caller
     if not caller.function:
-        return Lineage(0, (), "")
+        return Lineage(0, (), b"")
     given = request.header(invoking.DEPTH_HEADER)
     depth = int(given) if given.isascii() and given.isdigit() and len(given) < 9 else 0
     earlier = _CALLER.findall(request.header(invoking.CALLERS_HEADER))[-MAX_CALLERS:]
     mark = hashlib.sha256(caller.worker.encode()).hexdigest()[:12]
     callers = (*earlier, f"{caller.function}@{mark}") if caller.worker else ()
-    return Lineage(depth + 1, callers, request_id if re.match(REQUEST_ID, request_id) else "")
+    return Lineage(depth + 1, callers, _inherited_id(request))
+
+
+def _inherited_id(request: ApiRequest) -> bytes:
+    """None is inherited by a call for which the function has chosen another request ID."""
+    request_id = request.head.get(b"x-fission-request-id") or b""
+    log_id = request.head.get(b"x-fissile-log-id") or request_id
+    return log_id if is_log_id(log_id) and request_id_of(log_id) == request_id else b""
 
 
 def check_depth(lineage: Lineage, function: str, max_depth: int) -> None:

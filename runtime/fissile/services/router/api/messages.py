@@ -14,12 +14,12 @@ from fissile.base.errors import StatusError
 from fissile.http.heads import JSON, RequestHead
 from fissile.model.schema.objectmeta import is_dns_subdomain
 from fissile.protocol.invocations import MAX_WAIT_SECONDS
-from fissile.services.router.messages.failures import RETRY_SOON
-from fissile.services.router.messages.headers import ERROR_SOURCE
+from fissile.services.router.messages.failures import RETRY_SOON, source_fields
 from fissile.state.records import Body
 
 T = TypeVar("T")
 
+_RETRY_AFTER = {429: b"Retry-After: 60\r\n", 503: RETRY_SOON}  # the SDKs try again only after one second
 _WAIT = re.compile(rb"(?:^|,)[ \t]*wait[ \t]*=[ \t]*\"?([0-9]{1,9})", re.I)
 
 
@@ -34,6 +34,7 @@ class ApiReply(NamedTuple):
     body: bytes | Body = b""
     fields: bytes = b""
     error_source: bytes = b""  # the part of the platform that it comes from, if it is an error and not a function's
+    fissions_component: bytes = b""  # Fission's word for that part, where it has another
 
 
 class ApiError(StatusError):
@@ -44,8 +45,9 @@ class ApiError(StatusError):
         self.code = code
 
     def reply(self) -> ApiReply:
-        body = json.dumps({"error": str(self), "code": self.code}).encode() + b"\n"
-        return ApiReply(self.status, body, JSON + (RETRY_SOON if self.status == 503 else b""), b"router")
+        content = {"error": str(self), "code": self.code, "component": "router", "reason": self.code}
+        fields = JSON + _RETRY_AFTER.get(self.status, b"")
+        return ApiReply(self.status, json.dumps(content).encode() + b"\n", fields, b"router")
 
 
 def bad_request(message: str) -> ApiError:
@@ -57,7 +59,8 @@ def document(value: object, status: int = 200, fields: bytes = b"") -> ApiReply:
 
 
 def fields_of(reply: ApiReply) -> bytes:
-    return reply.fields + (b"%b: %b\r\n" % (ERROR_SOURCE, reply.error_source) if reply.error_source else b"")
+    source = reply.error_source.decode()
+    return reply.fields + (source_fields(source, reply.fissions_component.decode() or source) if source else b"")
 
 
 def query_of(target: bytes) -> dict[str, str]:

@@ -20,7 +20,17 @@ from fissile.model.schema.fields import Key
 from fissile.services.router.balancing.endpoints import Endpoint
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import Cors
-from fissile.services.router.messages.headers import new_request_id, request_fields, response_fields, traceback_in
+from fissile.services.router.messages.headers import (
+    chosen_id,
+    log_id_field,
+    new_log_id,
+    request_fields,
+    response_fields,
+    shown_id,
+    traceback_in,
+    with_log_id,
+    without_request_id,
+)
 from fissile.services.router.messages.responses import access_fields, access_log
 from fissile.services.router.metrics import ByMethod, CallMetrics
 
@@ -93,7 +103,7 @@ class Call:
     route_target: RouteTarget
     target: bytes  # the path and query that the function sees
     _fields: bytes  # and its header lines
-    id: bytes
+    id: bytes  # its log ID, which holds the request's
     began: float
     status: int  # 0 until it is known
     failure: failures.Failure | None
@@ -112,8 +122,13 @@ class Call:
         self.request = request
         self.route_target = route_target
         self.target = target
-        self.id = request_id = new_request_id()
-        self._fields = request_fields(request, route_target.backend.fields + parameters, request_id)
+        chosen, ours = chosen_id(request), route_target.backend.fields + parameters
+        self.id = log_id = new_log_id(chosen)
+        if chosen is None:
+            self._fields = request_fields(request.fields, request.target, ours, log_id)
+        else:
+            theirs = without_request_id(request.fields)
+            self._fields = request_fields(theirs, request.target, ours + log_id_field(log_id), shown_id(log_id))
         self.began = monotonic()
         self.status = 0
         self.is_late = self.is_async = self.is_recorded = False
@@ -137,9 +152,9 @@ class Call:
     def at_end(self, action: Callable[[], None]) -> None:
         self._on_ends += (action,)
 
-    def continue_request(self, request_id: bytes) -> None:
-        """Takes the id of the request that this call is a part of."""
-        self._fields, self.id = self._fields.replace(self.id, request_id), request_id
+    def continue_request(self, log_id: bytes) -> None:
+        """Takes the IDs of the request that this call is a part of."""
+        self._fields, self.id = with_log_id(self._fields, self.id, log_id), log_id
 
     def respond(self, status: int, body: bytes, fields: bytes) -> None:
         """In the function's place, while no worker has the call."""
@@ -180,7 +195,8 @@ class Call:
         self.request.on_gone = None
         self.failure, self.detail = failure, detail
         self._end(failure.status)
-        failure.send(self.request, self.id, self.route_target.cors, detail if self.route_target.shows_details else "")
+        shown = detail if self.route_target.shows_details else ""
+        failure.send(self.request, self.id, self.route_target.cors, shown, self._fields)
 
     def _end(self, default_status: int) -> None:
         metrics, seconds = self._metrics, monotonic() - self.began

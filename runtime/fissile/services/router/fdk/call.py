@@ -11,7 +11,7 @@ from fissile.services.router.balancing.call import Call, RouteTarget
 from fissile.services.router.fdk import messages
 from fissile.services.router.fdk.messages import FnFailure, error_body
 from fissile.services.router.messages.failures import Failure
-from fissile.services.router.messages.headers import response_fields
+from fissile.services.router.messages.headers import log_id_field, response_fields, shown_id
 
 EntryPoint = Literal["invoke", "trigger", "other"]
 """How the call arrived. `other` is a route outside `/t`, or a call by name: those keep the platform's own errors."""
@@ -76,8 +76,8 @@ class FdkCall(Call):
             is_https = b"\nx-forwarded-proto: https\r" in b"\n" + self._fields.lower()
             url = b"%b://%b%b" % (b"https" if is_https else b"http", client.host, client.target)
             # Our own Python server finds the function by these, and marks its log lines.
-            ours = b"%bX-Fission-Request-Id: %b\r\n" % (route_target.backend.fields, self.id)
-            fields = messages.http_fields(self._fields, client.method, url) + ours
+            ours = b"%bX-Fission-Request-Id: %b\r\n" % (route_target.backend.fields, shown_id(self.id))
+            fields = messages.http_fields(self._fields, client.method, url) + ours + log_id_field(self.id)
         self._fields = fields + self._call_id
         self.request = BufferedRequest(client, reply_limit, self._on_reply)
         client.body, client.on_gone = b"", self.request.abandon

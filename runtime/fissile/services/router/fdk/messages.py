@@ -57,14 +57,15 @@ class FnFailure(Failure):
 
     @classmethod
     def of(cls, failure: Failure) -> "FnFailure":
+        reason = failure.labels[1]
         if failure.message == START_FAILED.message:
-            return cls(502, failure.component, failure.message)
+            return cls(502, failure.component, failure.message, b"", reason)
         if failure.status in (429, 503):
-            return cls(503, failure.component, failure.message, _RETRY_LATER)
-        return cls(failure.status, failure.component, failure.message, failure.fields)
+            return cls(503, failure.component, failure.message, _RETRY_LATER, reason)
+        return cls(failure.status, failure.component, failure.message, failure.fields, reason)
 
-    def _body(self, error: str, request_id: bytes) -> bytes:
-        return error_body(error)
+    def body(self, log_id: bytes, detail: str = "", request_fields: bytes = b"") -> bytes:
+        return error_body(f"{self.message}: {detail}" if detail else self.message)
 
 
 def error_body(message: str) -> bytes:

@@ -8,20 +8,48 @@ from urllib.parse import unquote_to_bytes
 from fissile.http.heads import FieldFilter, Response, field
 from fissile.http.server.request import Request
 from fissile.model.schema.fields import Metadata
+from fissile.protocol.request_ids import LOG_ID_HEADER, escaped, is_request_id, request_id_of
 from fissile.services.router.messages.cors import Cors, without_cors_fields
 
 REQUEST_ID = b"X-Fission-Request-Id"
 ERROR_SOURCE = b"X-Fissile-Error"
+FISSIONS_COMPONENT = b"X-Fission-Component"
 MAX_TRACEBACK = 4096
 
 _NOSNIFF = b"X-Content-Type-Options: nosniff\r\n"
 _VARY = b"Vary: Origin\r\n"
 _ANY_ORIGIN = re.compile(rb"^access-control-allow-origin:[ \t]*\*[ \t]*\r", re.M)
-_without_our_fields = FieldFilter([REQUEST_ID, ERROR_SOURCE])
+_without_our_fields = FieldFilter([REQUEST_ID, LOG_ID_HEADER, ERROR_SOURCE, FISSIONS_COMPONENT])
+without_request_id = FieldFilter([REQUEST_ID])
+_without_log_id = FieldFilter([LOG_ID_HEADER])
 
 
-def new_request_id() -> bytes:
-    return hexlify(getrandbits(64).to_bytes(8))
+def chosen_id(request: Request) -> bytes | None:
+    """What the caller has sent as its request's ID, which may not be valid."""
+    if request.fields.lower().find(b"x-fission-request-id:") < 0:
+        return None
+    return request.get(b"x-fission-request-id")
+
+
+def new_log_id(chosen: bytes | None) -> bytes:
+    """See `protocol.request_ids`."""
+    own = hexlify(getrandbits(64).to_bytes(8))
+    return own if chosen is None or not is_request_id(chosen) else b"%b@%b" % (escaped(chosen), own)
+
+
+def shown_id(log_id: bytes) -> bytes:
+    """The request's ID, with no search where the caller chose none."""
+    return log_id if len(log_id) == 16 else request_id_of(log_id)
+
+
+def log_id_field(log_id: bytes) -> bytes:
+    return b"%b: %b\r\n" % (LOG_ID_HEADER, log_id) if log_id.find(b"@") >= 0 else b""
+
+
+def with_log_id(fields: bytes, old: bytes, new: bytes) -> bytes:
+    """A function's header lines, as those of another request."""
+    line = b"X-Fission-Request-Id: %b\r\n"
+    return _without_log_id(fields).replace(line % shown_id(old), line % shown_id(new)) + log_id_field(new)
 
 
 def traceback_in(response: Response) -> str:
@@ -45,13 +73,12 @@ def parameter_name(variable: str) -> bytes:
     return "-".join(word.capitalize() for word in f"X-Fission-Params-{variable}".split("-")).encode()
 
 
-def request_fields(request: Request, ours: bytes, request_id: bytes) -> bytes:
+def request_fields(fields: bytes, url: bytes, ours: bytes, request_id: bytes) -> bytes:
     """The function sees these, after the HeaderPolicy. The parser has rejected control bytes in the target."""
-    fields, url = request.fields, request.target
     return b"%b%bX-Fission-Full-Url: %b\r\nX-Fission-Request-Id: %b\r\n" % (fields, ours, url, request_id)
 
 
-def response_fields(fields: bytes, request: Request, request_id: bytes, cors: Cors | None) -> bytes:
+def response_fields(fields: bytes, request: Request, log_id: bytes, cors: Cors | None) -> bytes:
     """What the client sees. With no `cors`, the function's own CORS headers stand."""
     if cors is not None:
         fields = without_cors_fields(fields) + cors.response_fields(request.get(b"origin"))
@@ -64,14 +91,14 @@ def response_fields(fields: bytes, request: Request, request_id: bytes, cors: Co
         fields,
         b"" if has_nosniff else _NOSNIFF,
         b"" if is_public else _VARY,
-        request_id,
+        shown_id(log_id),
     )
 
 
-def app_response_fields(fields: bytes, request: Request, request_id: bytes, cors: Cors | None) -> bytes:
+def app_response_fields(fields: bytes, request: Request, log_id: bytes, cors: Cors | None) -> bytes:
     """With no `nosniff`, which would make a browser refuse a script or a page whose type its server has left out."""
     if cors is not None:
         fields = without_cors_fields(fields) + cors.response_fields(request.get(b"origin")) + _VARY
     if fields.lower().find(b"fissi") >= 0:
         fields = _without_our_fields(fields)
-    return b"%bX-Fission-Request-Id: %b\r\n" % (fields, request_id)
+    return b"%bX-Fission-Request-Id: %b\r\n" % (fields, shown_id(log_id))

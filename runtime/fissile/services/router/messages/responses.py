@@ -2,16 +2,17 @@
 
 import json
 import logging
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from fissile import __version__
-from fissile.http.heads import JSON, PLAIN_TEXT
+from fissile.http.heads import JSON
 from fissile.http.server.request import Request
 from fissile.model.invoking import LOCATION_SEGMENT
 from fissile.services.router.messages.cors import NO_ORIGINS, Cors
-from fissile.services.router.messages.failures import Failure
-from fissile.services.router.messages.headers import ERROR_SOURCE, new_request_id, response_fields
+from fissile.services.router.messages.failures import NO_ROUTE, ORIGIN_REFUSED, UNSIGNED, Failure
+from fissile.services.router.messages.headers import chosen_id, new_log_id, response_fields, shown_id
 from fissile.services.router.metrics import ByMethod, RouterMetrics
 
 access_log = logging.getLogger("fissile.router.access")
@@ -27,8 +28,7 @@ class LocalResponses:
     logs: bool
 
     def send(self, request: Request, status: int, body: bytes = b"", fields: bytes = b"", path: str = "") -> None:
-        request_id = self._count(request, status, self.metrics.own(path))
-        request.respond(status, body, response_fields(fields, request, request_id, None))
+        request.respond(status, body, self.fields_for(request, status, fields, None, path))
 
     def fields_for(self, request: Request, status: int, fields: bytes, cors: Cors | None, path: str) -> bytes:
         """For a response that the caller sends itself."""
@@ -42,16 +42,26 @@ class LocalResponses:
         failure.send(request, self._count(request, failure.status, metrics), cors)
 
     def unsigned(self, request: Request) -> None:
-        """Empty, as Fission's is. The header tells a trigger that this 401 is not its function's."""
-        fields = response_fields(b"", request, self._count(request, 401, self.metrics.own("")), None)
-        request.respond(401, b"", fields + ERROR_SOURCE + b": router\r\n")
+        self.fail(request, UNSIGNED)
 
     def not_found(self, request: Request) -> None:
-        self.send(request, 404, b"404 page not found\n", PLAIN_TEXT + NO_STORE)
+        self.fail(request, NO_ROUTE)
+
+    def not_allowed(self, request: Request, methods: Iterable[bytes]) -> None:
+        allowed = b", ".join(sorted(methods))
+        self.fail(request, Failure(405, "router", f"this path takes {allowed.decode()}", b"Allow: %b\r\n" % allowed))
+
+    def rejection(self, request: Request | None, status: int, error: str) -> tuple[bytes, bytes]:
+        """The header lines and the body for a client that broke the protocol or a limit, perhaps within its head."""
+        failure, log_id = Failure(status, "router", error), new_log_id(request and chosen_id(request))
+        fields = b"%bX-Content-Type-Options: nosniff\r\nX-Fission-Request-Id: %b\r\n" % (JSON, shown_id(log_id))
+        return fields + failure.added_fields, failure.body(log_id)
 
     def preflight(self, request: Request, cors: Cors = NO_ORIGINS) -> None:
-        fields = cors.preflight_fields(request.get(b"origin"))
-        self.send(request, 204 if fields else 403, b"", fields)
+        if fields := cors.preflight_fields(request.get(b"origin")):
+            self.send(request, 204, b"", fields)
+        else:
+            self.fail(request, ORIGIN_REFUSED)
 
     def version(self, request: Request) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
@@ -65,21 +75,22 @@ class LocalResponses:
         self.send(request, 200, json.dumps({"version": __version__}).encode(), JSON, "/version")
 
     def _count(self, request: Request, status: int, metrics: ByMethod) -> bytes:
-        request_id = new_request_id()
+        log_id = new_log_id(chosen_id(request))
         series = metrics[request.method]
         series.to_head[status].observe(0)
         series.to_end.observe(0)
         if self.logs:
-            access_log.info("request", extra=access_fields(request, request_id, status))
-        return request_id
+            access_log.info("request", extra=access_fields(request, log_id, status))
+        return log_id
 
 
-def access_fields(request: Request, request_id: bytes, status: int) -> dict[str, object]:
+def access_fields(request: Request, log_id: bytes, status: int) -> dict[str, object]:
     """The query is left out, as it often holds credentials. So is the secret of an invocation's Location."""
     before, segment, _ = request.target.partition(b"?")[0].partition(LOCATION_SEGMENT.encode())
     path = before + segment
     return {
-        "request_id": request_id.decode(),
+        "request_id": shown_id(log_id).decode(),
+        **({} if log_id == shown_id(log_id) else {"log_id": log_id.decode()}),
         "client": request.peer.decode(),
         "method": request.method.decode(),
         "path": path.decode(errors="backslashreplace") + "***" * bool(segment),

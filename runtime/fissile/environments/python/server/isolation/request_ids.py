@@ -9,7 +9,7 @@ import re
 
 from ..connection import current as current
 
-_ID = re.compile(r"[A-Za-z0-9_-]{1,128}")
+_ID = re.compile(r"[\w.:%@-]{1,600}", re.ASCII)
 
 
 class Marker:

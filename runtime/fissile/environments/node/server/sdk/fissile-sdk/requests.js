@@ -5,7 +5,10 @@ const http = require("node:http");
 const { setTimeout: sleep } = require("node:timers/promises");
 
 const RETRY_MS = 60_000; // With a platform that has no room, or is restarting.
-const INHERITED = ["x-fission-request-id", "x-fission-invocation-depth", "x-fissile-callers", "x-fission-function-name", "traceparent", "tracestate", "baggage"];
+const INHERITED = [
+  ...["x-fission-request-id", "x-fission-invocation-depth", "x-fissile-callers", "x-fission-function-name"],
+  ...["x-fissile-log-id", "traceparent", "tracestate", "baggage"],
+];
 
 class FissileError extends Error {
   constructor(message, code = "", status = 0) {
