@@ -10,6 +10,7 @@ from fissile.model.resources.invocation import InvocationConfig, invocation_viol
 from fissile.model.resources.provisioned import ProvisionedConcurrency, window_violations
 from fissile.model.resources.references import foreign_namespace, platform_secret
 from fissile.model.resources.state import StateConfig, state_violations
+from fissile.model.resources.tool import ToolConfig, ToolStatus
 from fissile.model.resources.versioning import Versioning, versioning_violations
 from fissile.model.schema.fields import (
     EnvironmentRef,
@@ -143,6 +144,7 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     invocation: InvocationConfig | None = None  # Retries and destinations of its async calls. It is in no Revision.
     # The limits of its key-value state. Even an empty one adds the variables that Fission's clients read.
     state: StateConfig | None = None
+    tool: ToolConfig | None = None  # Offers it as an MCP tool. A Revision records only that it is one.
     versioning: Versioning | None = None  # When its versions are published, kept and released. It is in no Revision.
 
     newer_fields: ClassVar = {
@@ -153,7 +155,10 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     def for_workers(self) -> "FunctionSpec":
         """Without the settings that change no worker, and so are in no Revision."""
         state = self.state and StateConfig(keyspace=self.state.keyspace)
-        return structs.replace(self, provisioned_concurrency=None, invocation=None, state=state, versioning=None)
+        tool = self.tool and ToolConfig()
+        return structs.replace(
+            self, provisioned_concurrency=None, invocation=None, state=state, tool=tool, versioning=None
+        )
 
     @property
     def is_fdk(self) -> bool:
@@ -245,6 +250,7 @@ class FunctionStatus(Status, frozen=True, kw_only=True):
         LoadFailure()
     )
     rollback: Rollback = Rollback()  # The state of `fissile fn rollback`.
+    tool: ToolStatus | None = None  # What routers list at /mcp.
     start_seconds: int = 0  # The longest that a worker of the loaded Revision took to start. It sets a window's lead.
     provisioned_spec_target: int = 0  # The workers that provisionedConcurrency asks for now.
     provisioned_target: int = 0  # As many of those as the limits allow.
@@ -426,7 +432,7 @@ FUNCTION = Kind(
             "`versioning.canary.interval` is 1s or more.", lambda one: versioning_violations(one.spec.versioning)
         ),
     ),
-    once_unknown=("provisionedConcurrency", "invocation", "state", "versioning"),
+    once_unknown=("provisionedConcurrency", "invocation", "state", "tool", "versioning"),
     short_names=("fn",),
     references=_references,
     dependencies=_dependencies,

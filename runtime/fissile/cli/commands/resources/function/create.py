@@ -4,7 +4,7 @@ import uuid
 from pathlib import Path
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits, versioning, writing
+from fissile.cli.common import edits, tools, versioning, writing
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client import manifests
@@ -36,6 +36,7 @@ _SETTINGS = (
     ),
     Flag("state-sticky-name", "That header or parameter"),
     *versioning.FLAGS,
+    *tools.FLAGS,
     *flags.META,
     *flags.WAIT,
 )
@@ -129,6 +130,7 @@ def create(call: Invocation) -> None:
     writing.wait_for_function(call, name)
     for route in routes:
         writing.wait_for_trigger(call, HTTP_TRIGGER, route["metadata"]["name"])
+    _announce_tool(call)
 
 
 @commands.add(
@@ -181,6 +183,7 @@ def update(call: Invocation) -> None:
 
     writing.update(call, FUNCTION, edit)
     writing.wait_for_function(call, call["name"])
+    _announce_tool(call)
 
 
 @commands.add(
@@ -203,6 +206,7 @@ def run_container(call: Invocation) -> None:
     _edit_container(call, raw, creating=True)
     if writing.create(call, raw):
         writing.wait_for_function(call, call["name"])
+        _announce_tool(call)
 
 
 @commands.add(
@@ -225,6 +229,12 @@ def update_container(call: Invocation) -> None:
     else:
         writing.update(call, FUNCTION, edit)
         writing.wait_for_function(call, call["name"])
+        _announce_tool(call)
+
+
+def _announce_tool(call: Invocation) -> None:
+    if tools.settings(call):
+        tools.announce(call, call["name"])
 
 
 def _environment_of_package(call: Invocation) -> str:
@@ -297,6 +307,7 @@ def _edit_settings(call: Invocation, raw: Json, *, creating: bool) -> None:
     edits.set_async(call, spec)
     edits.set_state(call, spec)
     versioning.edit(call, spec)
+    tools.set_tool(call, spec)
 
 
 def _edit_scale(call: Invocation, strategy: Json) -> None:
