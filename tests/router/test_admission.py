@@ -22,7 +22,9 @@ def paths(text):
 def claim(namespace, text, age=0, standing=ClaimState.ASKS, ingress="", name=None):
     host, slash, path = text.partition("/")
     rank = Rank(standing, ("", age), granted=False)
-    return RouteClaim((namespace, name or text), host, host or ingress, paths(slash + path), rank, rank)
+    return RouteClaim(
+        (namespace, name or text), host, tuple(filter(None, [host or ingress])), paths(slash + path), rank, rank
+    )
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import pytest
 
 from fissile.model.kinds import HTTP_TRIGGER
 from fissile.model.routes.ingress import Grants, how_to_grant, needs_of, rule_of
-from fissile.services.router.controller.ingress import build_ingress, ingress_name
+from fissile.services.router.controller.exposure import object_name
+from fissile.services.router.controller.ingress import build_ingress
 from tests.support.routing import trigger_spec
 
 
@@ -16,7 +17,7 @@ def trigger(path, **more):
 def test_no_two_triggers_share_a_name():
     long = "x" * 252
     triggers = [("default", "a"), ("b", "a"), ("default", "a.b"), ("c", "a.b"), ("b", long + "1"), ("b", long + "2")]
-    names = [ingress_name(*trigger) for trigger in triggers]
+    names = [object_name(*trigger) for trigger in triggers]
     assert len(set(names)) == len(triggers)
     assert names[:2] == ["a", "a.b"]
     assert max(map(len, names)) <= 253

@@ -12,6 +12,7 @@ from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.routes import ingress
 from fissile.model.routes.admission import Admission
 from fissile.model.routes.claims import ClaimState, route_claim
+from fissile.model.routes.gateway import GATEWAY_READY
 from fissile.model.routes.host_owners import HostPolicy, host_of, shared_hosts
 from fissile.model.routes.ingress import Grants
 from fissile.model.routes.overlaps import paths_of
@@ -67,7 +68,7 @@ def ingress_errors(
     for trigger in (view(kinds.HTTP_TRIGGER, raw) for raw in triggers):
         namespace = trigger.metadata.namespace
         is_ours = namespace in planned or (plan["all_namespaces"] and namespace not in others)
-        if is_ours and trigger.key in exposed and trigger.spec.create_ingress:
+        if is_ours and trigger.key in exposed and ingress.provider_of(trigger.spec) == "ingress":
             granted = Grants.decode(planned.get(namespace, ""))
             if more := ingress.needs_of(trigger.spec).beyond(granted | ingress.ONE_TEAM if is_one_team else granted):
                 lacking[namespace] = lacking.get(namespace, Grants()) | more
@@ -95,23 +96,22 @@ def route_errors(triggers: Iterable[Json], entries: Iterable[Json], plan: Exposu
     for key, claim in sorted(admission.claims.items()):
         if needs_grants and key[0] not in others:
             asked = [
-                (claim.claimed_host, claim.on_host),
+                *((host, claim.on_host) for host in claim.claimed_hosts),
                 (ingress.EVERY_HOST * admission.is_catch_all(claim), claim.on_urls),
             ]
             for host, rank in asked:
                 if host and not (rank.granted or rank.state is ClaimState.WAITS or policy.is_granted(key[0], host)):
                     lacking.setdefault(key[0], set()).add(host)
-        exposed = routes[key].status.condition(ingress.INGRESS_READY)
-        may_have_ingress = routes[key].spec.create_ingress and not (exposed and exposed.status == "False")
-        host = ingress.rule_of(routes[key].spec).host
-        lost = admission.error(key) or (admission.ingress_error(key, host) if may_have_ingress else None)
+        exposed = routes[key].status.condition(ingress.INGRESS_READY) or routes[key].status.condition(GATEWAY_READY)
+        public = [] if exposed and exposed.status == "False" else ingress.exposed_hosts(routes[key].spec)
+        lost = admission.error(key) or admission.ingress_error(key, *public)
         if lost and _is_admitted(routes[key]):
             shared = " If all namespaces share that host, add it to router.options.sharedHosts."
             is_about_host = bool(admission.host_error(key))
             yield f"Route {'/'.join(key)} would be refused. {lost.message}{shared * is_about_host}"
     for namespace, hosts in lacking.items():
         setting = ingress.grants_setting(namespace, is_tenant=namespace not in plan["served"])
-        fix = ingress.how_to_grant(Grants(hosts=frozenset(hosts)), setting, for_ingress=False)
+        fix = ingress.how_to_grant(Grants(hosts=frozenset(hosts)), setting, exposed_by="")
         wide = " '*' is for a route that leaves its first segment open; a host for that route may do instead."
         yield (
             f"Routes in namespace {namespace} use hosts that it is not granted. "

@@ -17,6 +17,7 @@ from fissile.client.api import Api
 from fissile.kube.errors import NotFound
 from fissile.model import kinds, names
 from fissile.model.resources.core import Generic
+from fissile.model.routes.gateway import HTTP_ROUTE
 from fissile_pulumi.providers import CRDS, OWNER, Props, Step, connect, drop_finalizer, find, poll
 from fissile_pulumi.steps.user_data import data_loss_error, functions, list_objects
 
@@ -99,10 +100,11 @@ def hand_back(api: Api) -> None:
     for namespace, kind in product(namespaces, KEDA_KINDS):
         with suppress(NotFound):  # there is no KEDA
             api.request("DELETE", kind.path(namespace), query={"labelSelector": names.OWNER_UID})
-    for metadata in (raw["metadata"] for raw in list_objects(api, kinds.INGRESS, None)):
-        # Fission goes on with one that has its trigger's name, and would make another beside the rest.
-        if metadata.get("annotations", {}).get(names.ROUTED_FOR, metadata["name"]) != metadata["name"]:
-            api.delete(kinds.INGRESS, metadata["namespace"], metadata["name"])
+    for exposing in (kinds.INGRESS, HTTP_ROUTE):
+        for metadata in (raw["metadata"] for raw in list_objects(api, exposing, None)):
+            # Fission goes on with one that has its trigger's name, and would make another beside the rest.
+            if metadata.get("annotations", {}).get(names.ROUTED_FOR, metadata["name"]) != metadata["name"]:
+                api.delete(exposing, metadata["namespace"], metadata["name"])
     _remove_workers(api, namespaces)
 
 

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from fissile.client import manifests
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
-from fissile.model.routes.ingress import rule_of
+from fissile.model.routes.ingress import expects_tls, exposed_hosts, provider_of
 
 
 def path_in_url(route: HTTPTriggerSpec) -> str:
@@ -15,8 +15,8 @@ def path_in_url(route: HTTPTriggerSpec) -> str:
 
 def route_url(router_url: str, route: HTTPTriggerSpec, *, has_ingresses: bool) -> str:
     path = path_in_url(route)
-    if has_ingresses and route.create_ingress and "*" not in (public := rule_of(route).host):
-        return f"{'https' if route.ingress_config.tls else 'http'}://{public}{path}"
+    if has_ingresses and (public := next((host for host in exposed_hosts(route) if "*" not in host), "")):
+        return f"{'https' if expects_tls(route) else 'http'}://{public}{path}"
     if not route.host:
         return router_url + path
     router = urlsplit(router_url)
@@ -40,9 +40,12 @@ def how_to_reach(router_url: str, route: HTTPTriggerSpec, *, has_ingresses: bool
     if route.host in ("", router.hostname):
         return ""
     if has_ingresses:
-        if route.create_ingress:
-            return f"The name {route.host} must lead to the cluster's ingress controller."
+        if provider := provider_of(route):
+            target = "its Gateway" if provider == "gateway" else "the cluster's ingress controller"
+            return f"The name {route.host} must lead to {target}."
         return f"The name {route.host} must lead to the router at {router_url}. --ingress makes an Ingress for it."
+    if router.scheme == "https":
+        return f"The name {route.host} must lead to the node, which must have a certificate for it."
     if f".{route.host}".endswith(".localhost") and router.hostname in ("127.0.0.1", "::1", "localhost"):
         return ""
     return (

@@ -64,19 +64,20 @@ class Admission:
 
     def host_error(self, key: Key) -> ResourceError | None:
         claim = self.claims[key]
-        host = claim.claimed_host
-        if not host or self.hosts.admits(claim):
+        host = next((host for host in claim.claimed_hosts if not self.hosts.admits(claim, host)), None)
+        if host is None:
             return None
         if not self.policy.allows(key[0], host, claim.on_host):
             return ResourceError(NOT_GRANTED, f"Namespace {key[0]} was not granted the host {host}.")
         return _belongs(host, self.hosts.of(host) or ())
 
-    def ingress_error(self, key: Key, host: str) -> ResourceError | None:
-        """For an Ingress on another namespace's host. One that lacks a grant is told that instead."""
-        owners = self.hosts.of(host)
-        if owners is None or key[0] in owners or not self.policy.allows(key[0], host, self.claims[key].on_host):
-            return None
-        return _belongs(host, owners)
+    def ingress_error(self, key: Key, *hosts: str) -> ResourceError | None:
+        """For an Ingress or an HTTPRoute on another namespace's host. One that lacks a grant is told that instead."""
+        for host in hosts:
+            owners = self.hosts.of(host)
+            if not (owners is None or key[0] in owners) and self.policy.allows(key[0], host, self.claims[key].on_host):
+                return _belongs(host, owners)
+        return None
 
     def is_catch_all(self, claim: RouteClaim) -> bool:
         return claim.paths is not None and claim.paths.is_catch_all and self._is_sharing(claim)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from fissile.model.resources.httptrigger import AddressClaim, HTTPTrigger
-from fissile.model.routes.ingress import EVERY_HOST, INGRESS_READY, rule_of
+from fissile.model.routes.ingress import EVERY_HOST, INGRESS_READY, exposed_hosts
 from fissile.model.routes.overlaps import Paths
 
 Age = tuple[str, int]  # lower is older
@@ -44,7 +44,7 @@ class RouteClaim(NamedTuple):
 
     key: tuple[str, str]
     host: str  # the one that it matches; empty for any
-    claimed_host: str  # that one, or else its Ingress's, which may be a wildcard
+    claimed_hosts: tuple[str, ...]  # that one, or else those that it is exposed on, which may be wildcards
     paths: Paths | None  # None if its template is not valid
     on_urls: Rank
     on_host: Rank
@@ -58,20 +58,20 @@ def address_of(host: str, paths: Paths | None) -> str:
 def route_claim(trigger: HTTPTrigger, paths: Paths | None) -> RouteClaim:
     urls, host = claims_of(trigger, paths, _AFTER_ALL)
     on_urls, on_host = _rank(trigger, trigger.status.claim, urls), _rank(trigger, _on_host(trigger, urls.address), host)
-    return RouteClaim(trigger.key, trigger.spec.host, _claimed_host(trigger), paths, on_urls, on_host)
+    return RouteClaim(trigger.key, trigger.spec.host, _claimed_hosts(trigger), paths, on_urls, on_host)
 
 
 def claims_of(trigger: HTTPTrigger, paths: Paths | None, now: str) -> tuple[AddressClaim, AddressClaim]:
     """The route's claims on its URLs and on its host, as its status should record them."""
     address = address_of(trigger.spec.host, paths)
-    on_host = _claim(trigger, _on_host(trigger, address), _claimed_host(trigger) or _NOTHING, now)
+    on_host = _claim(trigger, _on_host(trigger, address), " ".join(_claimed_hosts(trigger)) or _NOTHING, now)
     return _claim(trigger, trigger.status.claim, address, now), on_host
 
 
-def _claimed_host(trigger: HTTPTrigger) -> str:
+def _claimed_hosts(trigger: HTTPTrigger) -> tuple[str, ...]:
+    """They are one claim, or an old route could be edited onto one more host and keep its age."""
     spec = trigger.spec
-    host = spec.host or (rule_of(spec).host if spec.create_ingress else "")
-    return "" if host == EVERY_HOST else host
+    return (spec.host,) if spec.host else tuple(sorted(set(exposed_hosts(spec)) - {EVERY_HOST}))
 
 
 def _on_host(trigger: HTTPTrigger, address: str) -> AddressClaim:
@@ -81,7 +81,7 @@ def _on_host(trigger: HTTPTrigger, address: str) -> AddressClaim:
     has_host = trigger.spec.host or (ingress and ingress.status == "True")
     if status.host_claim.address or status.claim.address != address or not has_host:
         return status.host_claim
-    return replace(status.claim, address=_claimed_host(trigger))
+    return replace(status.claim, address=" ".join(_claimed_hosts(trigger)))
 
 
 def _claim(trigger: HTTPTrigger, recorded: AddressClaim, address: str, now: str) -> AddressClaim:

@@ -37,11 +37,11 @@ class GatewayDefaults(NamedTuple):
         """Each with its namespace. Empty if the route is on no Gateway."""
         if provider_of(spec) != "gateway":
             return []
-        return self._resolved(_config(spec).gateway.parent_refs) or self._default()
+        return self._resolved(_config(spec).gateway.parent_refs) or self.default()
 
     def needs_of(self, spec: HTTPTriggerSpec) -> Grants:
         """All HTTPRoutes are in one namespace, so a Gateway's own `allowedRoutes` cannot tell tenants apart."""
-        default = self._default()
+        default = self.default()
         others = (one for one in self.parents_of(spec) if not covers(default, str(one)))
         return Grants(
             hosts=frozenset(exposed_hosts(spec)),
@@ -49,7 +49,7 @@ class GatewayDefaults(NamedTuple):
             gateways=frozenset(f"{one.namespace}/{one.name}" for one in others),
         )
 
-    def _default(self) -> list[ParentRef]:
+    def default(self) -> list[ParentRef]:
         return self._resolved([parse_parent(self.gateway)] if self.gateway else [])
 
     def _resolved(self, parents: Iterable[ParentRef]) -> list[ParentRef]:
@@ -95,9 +95,13 @@ def is_exposed(spec: HTTPTriggerSpec, parents: Sequence[ParentRef], header: str,
     """Whether the route's own HTTPRoute, on `parents`, would have let that request in."""
     return (
         all(covers(parents, one) for one in header.split(","))
-        and any(host == one or (one[0] == "*" and host.endswith(one[1:])) for one in exposed_hosts(spec))
+        and any(matches_host(one, host) for one in exposed_hosts(spec))
         and (not (prefix := narrowed_path(spec)) or is_under(path, prefix))
     )
+
+
+def matches_host(pattern: str, host: str) -> bool:
+    return host == pattern or (pattern.startswith("*") and host.endswith(pattern[1:]))
 
 
 def _config(spec: HTTPTriggerSpec) -> RouteConfig:

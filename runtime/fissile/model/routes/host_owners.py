@@ -63,9 +63,9 @@ class HostOwners:
         owners = self._nearest(_names_over(host)) if self._holders or self._grantees else None
         return None if owners is None or self._policy.is_shared(host) else owners
 
-    def admits(self, claim: RouteClaim) -> bool:
-        """Whether it may have the host that it claims."""
-        host, namespace = claim.claimed_host, claim.key[0]
+    def admits(self, claim: RouteClaim, host: str) -> bool:
+        """Whether it may have a host that it claims."""
+        namespace = claim.key[0]
         if not self._policy.allows(namespace, host, claim.on_host):
             return False
         return self._holders.get(host) == namespace or self._policy.is_shared(host)
@@ -73,22 +73,23 @@ class HostOwners:
     def replace(self, old: RouteClaim | None, new: RouteClaim | None) -> list[tuple[str, str]]:
         """Returns the routes whose host has another owner now."""
         hosts = set()
-        if old and self._counts(old):
-            claims = self._claims[old.claimed_host]
-            del claims[bisect_left(claims, (old.on_host, old.key))]
-            hosts.add(old.claimed_host)
-        if new and self._counts(new):
-            insort(self._claims.setdefault(new.claimed_host, []), (new.on_host, new.key))
-            hosts.add(new.claimed_host)
+        if old:
+            for host in self._counted(old):
+                del self._claims[host][bisect_left(self._claims[host], (old.on_host, old.key))]
+                hosts.add(host)
+        if new:
+            for host in self._counted(new):
+                insort(self._claims.setdefault(host, []), (new.on_host, new.key))
+                hosts.add(host)
         moved = [host for host in hosts if self._reassign(host)]
         if any(host.startswith("*") for host in moved):
             widest_first = sorted(self._claims, key=lambda host: (host.count("."), not host.startswith("*")))
             moved += [host for host in widest_first if self._reassign(host)]
         return [key for host in moved for _, key in self._claims.get(host, ())]
 
-    def _counts(self, claim: RouteClaim) -> bool:
-        host, policy = claim.claimed_host, self._policy
-        return bool(host) and not policy.is_shared(host) and policy.allows(claim.key[0], host, claim.on_host)
+    def _counted(self, claim: RouteClaim) -> list[str]:
+        owned = (host for host in claim.claimed_hosts if not self._policy.is_shared(host))
+        return [host for host in owned if self._policy.allows(claim.key[0], host, claim.on_host)]
 
     def _reassign(self, host: str) -> bool:
         before = self._holders.pop(host, None)

@@ -97,8 +97,13 @@ def ingress_config_of(spec: HTTPTriggerSpec) -> IngressConfig:
     return spec.ingress_config
 
 
+def expects_tls(spec: HTTPTriggerSpec) -> bool:
+    """Where it is exposed. Only the route's status has a Gateway's own scheme."""
+    return provider_of(spec) == "gateway" or bool(ingress_config_of(spec).tls)
+
+
 def rule_of(spec: HTTPTriggerSpec) -> Rule:
-    config = spec.ingress_config
+    config = ingress_config_of(spec)
     host, path = (config.host, config.path) if config.host and config.path else (spec.host or EVERY_HOST, spec.path)
     tls_host = config.host if config.tls and config.host not in ("", EVERY_HOST) else host
     # Clients copy the route's path into `ingressconfig`, so only a different one is meant for the controller.
@@ -112,22 +117,22 @@ def rule_of(spec: HTTPTriggerSpec) -> Rule:
 
 
 def needs_of(spec: HTTPTriggerSpec) -> Grants:
-    rule, config = rule_of(spec), spec.ingress_config
+    rule, config = rule_of(spec), ingress_config_of(spec)
     return Grants(
-        hosts=frozenset([rule.host, rule.tls_host]),
+        hosts=frozenset([rule.host, rule.tls_host, *exposed_hosts(spec)]),
         annotations=frozenset(config.annotations),
         tls_secrets=frozenset([config.tls] if config.tls else []),
     )
 
 
-def how_to_grant(lacking: Grants, setting: str, *, for_ingress: bool = True) -> str:
+def how_to_grant(lacking: Grants, setting: str, *, exposed_by: str = "Ingress") -> str:
     """`setting` is where the namespace's grants are, such as `tenants.shop.ingress`."""
     steps = (
         f"{', '.join(map(repr, values[:10]))}{' and more' * (len(values) > 10)} to {setting}.{key}"
         for key, values in lacking.listed().items()
     )
-    hostless = " An Ingress with no host takes every host, so a host for the route may do instead."
-    return f"add {', and '.join(steps)}.{hostless * (for_ingress and EVERY_HOST in lacking.hosts)}"
+    hostless = f" An {exposed_by} with no host takes every host, so a host for the route may do instead."
+    return f"add {', and '.join(steps)}.{hostless * (bool(exposed_by) and EVERY_HOST in lacking.hosts)}"
 
 
 def grants_setting(namespace: str, *, is_tenant: bool) -> str:

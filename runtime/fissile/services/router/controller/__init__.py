@@ -1,1 +1,1 @@
-"""The router's control loops: trigger status, Ingresses, host grants and trusted proxies."""
+"""The router's control loops: trigger status, Ingresses, HTTPRoutes, host grants and trusted proxies."""

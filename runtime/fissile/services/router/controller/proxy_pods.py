@@ -1,7 +1,8 @@
-"""Finds the addresses of the pods that are trusted proxies: ingress controllers, and the Services that are named.
+"""Finds the addresses of the pods that are trusted proxies: ingress controllers, Gateways and named Services.
 
 No range would do as a default. A load balancer's or a NodePort's callers come from a node's address, and functions
-from the pods' range. Only an administrator can write an IngressClass, so that is what names a controller.
+from the pods' range. Only an administrator can write an IngressClass or a GatewayClass, or choose the default
+Gateway, so those are what name a controller.
 """
 
 import asyncio
@@ -12,10 +13,11 @@ from typing import NamedTuple, NoReturn
 from fissile.base.aio import move_on_after
 from fissile.base.tasks import Background, run_together
 from fissile.control.informer import FixedScope, Informer
-from fissile.kube.errors import ApiError
+from fissile.kube.errors import ApiError, NotFound
 from fissile.model.kinds import NODE, Kind
 from fissile.model.resources.core import Generic
-from fissile.model.routes.gateway import GatewayDefaults
+from fissile.model.resources.route_config import ParentRef
+from fissile.model.routes.gateway import GATEWAY, GATEWAY_CLASS, GatewayDefaults
 from fissile.model.schema.fields import Json, Resource
 from fissile.store.base import Store
 
@@ -31,6 +33,7 @@ _RELEASE_LABELS = ("app.kubernetes.io/name", "app.kubernetes.io/instance")
 _USUAL_SERVICES = {
     "k8s.io/ingress-nginx": "ingress-nginx/ingress-nginx-controller",
     "traefik.io/ingress-controller": "traefik/traefik",
+    "traefik.io/gateway-controller": "traefik/traefik",
 }
 
 
@@ -58,8 +61,20 @@ def selector_of_class(ingress_class: Generic) -> SliceSelector | None:
     labels, namespace = ingress_class.metadata.labels, ingress_class.metadata.annotations.get(_HELM_NAMESPACE)
     if namespace and all(map(labels.get, _RELEASE_LABELS)):
         return SliceSelector(namespace, tuple((key, labels[key]) for key in _RELEASE_LABELS))
-    service = _USUAL_SERVICES.get(ingress_class.spec.get("controller", ""))
+    service = _USUAL_SERVICES.get(ingress_class.spec.get("controller") or ingress_class.spec.get("controllerName", ""))
     return selector_of_service(service) if service else None
+
+
+def selectors_of_gateway(gateway: ParentRef) -> set[SliceSelector]:
+    """For a controller that makes pods for each Gateway: by Gateway API's own label, and by Envoy Gateway's."""
+    envoy = "gateway.envoyproxy.io/owning-gateway"
+    owner = (f"{envoy}-name", gateway.name), (f"{envoy}-namespace", gateway.namespace)
+    if len(gateway.name) > 63:  # no label can hold it
+        return set()
+    return {
+        SliceSelector(gateway.namespace, ((f"{GATEWAY.group}/gateway-name", gateway.name),)),
+        SliceSelector("envoy-gateway-system", owner),
+    }
 
 
 class ProxyPods:
@@ -74,6 +89,8 @@ class ProxyPods:
     ) -> None:
         self._store = store
         self._named = set(map(selector_of_service, services))
+        for gateway in gateways.default() if gateways and of_classes else ():
+            self._named |= selectors_of_gateway(gateway)
         self._on_change = on_change
         self._of_classes = of_classes
         self._watches: dict[SliceSelector, tuple[Informer[EndpointSlice], asyncio.Task[object]]] = {}
@@ -90,15 +107,19 @@ class ProxyPods:
             await self._found.wait()
 
     async def _follow(self) -> NoReturn:
-        selectors, has_failed = set[SliceSelector](), False
+        selectors: dict[Kind[Generic], set[SliceSelector]] = {}
+        has_failed = False
         while True:
-            try:
-                classes = (await self._store.list(INGRESS_CLASS)).items if self._of_classes else []
-                selectors = {selector for raw in classes if (selector := selector_of_class(INGRESS_CLASS.parse(raw)))}
-            except ApiError as error:
-                level, has_failed = logging.DEBUG if has_failed else logging.WARNING, True
-                log.log(level, "cannot look for ingress controllers", extra={"error": str(error)})
-            self._watch(selectors | self._named)
+            for kind in (INGRESS_CLASS, GATEWAY_CLASS) if self._of_classes else ():
+                try:
+                    classes = map(kind.parse, (await self._store.list(kind)).items)
+                    selectors[kind] = {selector for one in classes if (selector := selector_of_class(one))}
+                except NotFound:  # there is no Gateway API
+                    selectors.pop(kind, None)
+                except ApiError as error:
+                    level, has_failed = logging.DEBUG if has_failed else logging.WARNING, True
+                    log.log(level, "cannot look for ingress controllers", extra={"error": str(error)})
+            self._watch(self._named.union(*selectors.values()))
             for informer, _ in self._watches.values():
                 await informer.synced()
             self._changed.set()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
-from fissile.model.routes.ingress import EVERY_HOST, rule_of
+from fissile.model.routes.ingress import EVERY_HOST, expects_tls, exposed_hosts
 from fissile.model.schema.fields import Key
 from fissile.services.router.messages import paths
 from fissile.services.router.messages.origins import valid_host, without_port
@@ -44,7 +44,7 @@ class Addresses:
         name = _name_of(host)
         if _LOOPBACK.fullmatch(name) or name == self._machine or _matches(name, self._routes.admission.policy.shared):
             return True
-        named = frozenset(one for spec in self._routes.specs_to(function) for one in (spec.host, _ingress_host(spec)))
+        named = frozenset(one for spec in self._routes.specs_to(function) for one in (spec.host, *_public_hosts(spec)))
         return _matches(name, named)
 
     def of(self, function: Key, asked: bytes) -> Address:
@@ -67,15 +67,14 @@ class Addresses:
 def _of_route(spec: HTTPTriggerSpec, router: Address) -> Address:
     fixed = "" if spec.keep_prefix or "{" in spec.path else spec.path.rstrip("/")
     prefix = paths.location(fixed.encode(), is_escaped=False)
-    if (host := _ingress_host(spec)) and "*" not in host:
-        return Address(b"https" if spec.ingress_config.tls else b"http", host.encode(), prefix)
+    if host := next((host for host in _public_hosts(spec) if "*" not in host), ""):
+        return Address(b"https" if expects_tls(spec) else b"http", host.encode(), prefix)
     port = router.host[len(without_port(router.host)) :]
     return Address(router.scheme, spec.host.encode() + port if spec.host else router.host, router.prefix + prefix)
 
 
-def _ingress_host(spec: HTTPTriggerSpec) -> str:
-    host = rule_of(spec).host if spec.create_ingress else ""
-    return "" if host == EVERY_HOST else host
+def _public_hosts(spec: HTTPTriggerSpec) -> list[str]:
+    return [host for host in exposed_hosts(spec) if host != EVERY_HOST]
 
 
 @lru_cache(CACHED_HOSTS)
