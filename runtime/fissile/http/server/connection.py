@@ -12,7 +12,6 @@ from fissile.http.bodies import LAST_CHUNK, Decoder, chunk, decoder_for
 from fissile.http.channel import Channel
 from fissile.http.heads import (
     END_OF_HEAD,
-    PLAIN_TEXT,
     UNTIL_CLOSE,
     BadMessage,
     Response,
@@ -205,9 +204,9 @@ class ServerConnection(Downstream):
         if self.request is not None and self.request.responded:
             self.cut()
             return
-        body = f"{error}\n".encode()
+        fields, body = self.server.error_response(self.request, status, error)
         framing = b"Content-Length: %d\r\nConnection: close\r\n" % len(body)
-        self.write(b"%b\r\n%b%b\r\n%b" % (status_line(status), PLAIN_TEXT, framing, body))
+        self.write(b"%b\r\n%b%b\r\n%b" % (status_line(status), fields, framing, body))
         self.close()
 
     def close_idle(self) -> None:

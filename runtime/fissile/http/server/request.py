@@ -51,7 +51,7 @@ class Downstream(Channel):
         pass
 
     def reject(self, status: int, error: str) -> None:
-        """Sends an error in plain text, and closes."""
+        """Sends an error, and closes."""
 
     def on_handler_error(self) -> None:
         """Call it while handling the exception."""

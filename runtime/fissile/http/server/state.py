@@ -8,10 +8,17 @@ from typing import Generic, TypeVar
 
 from fissile.base.aio import Signal
 from fissile.http.channel import Channel, WriteBatch
+from fissile.http.heads import PLAIN_TEXT
 from fissile.http.limits import Limits
 from fissile.http.server.request import Request
 
 C = TypeVar("C", bound=Channel)
+# The header lines and the body of an error that a server gives itself, from its request, status and text.
+ErrorResponse = Callable[[Request | None, int, str], tuple[bytes, bytes]]
+
+
+def plain_text(_request: Request | None, _status: int, error: str) -> tuple[bytes, bytes]:
+    return PLAIN_TEXT, f"{error}\n".encode()
 
 
 @dataclass(eq=False)
@@ -24,6 +31,7 @@ class ServerState(Generic[C]):
     idle_close_response: bytes = b""  # sent as an idle connection is closed, as a request may be on its way
     allows_half_close: bool = True
     tls: ssl.SSLContext | None = None  # a handshake may take as long as a request's head
+    error_response: ErrorResponse = plain_text
 
     def __post_init__(self) -> None:
         self.loop = asyncio.get_running_loop()

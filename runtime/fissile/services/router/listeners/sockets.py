@@ -8,6 +8,7 @@ from fissile.base.tasks import forever
 from fissile.http.limits import Limits
 from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
+from fissile.http.server.state import ErrorResponse, plain_text
 from fissile.services.context import Context
 
 RELOAD_SECONDS = 2
@@ -33,12 +34,16 @@ class SocketListener:
         """Those that its certificates are for."""
         return self._certificates.names() if self._certificates else []
 
-    async def run(self, handler: Callable[[Request], None], limits: Limits) -> NoReturn:
+    async def run(
+        self, handler: Callable[[Request], None], limits: Limits, error_response: ErrorResponse = plain_text
+    ) -> NoReturn:
         # Until the node can run functions, callers wait in the kernel's queue.
         await self._context.all_ready.wait()
         if self._public is None or self._context.stopping.is_set():
             await forever()
-        self._server = Server(handler, limits, tls=self._certificates.tls if self._certificates else None)
+        self._server = Server(
+            handler, limits, tls=self._certificates.tls if self._certificates else None, error_response=error_response
+        )
         try:
             for sock in self._public.sockets:
                 await self._server.listen_on(sock)
