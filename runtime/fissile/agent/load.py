@@ -157,6 +157,8 @@ class LoadedRevision:
             report["reason"] = self.reason
         if self.preloadable is not None:
             report["heavy"] = self.preloadable
+        if self.runtime and (signature := self.runtime.signatures.get(self.config.revision)):
+            report["signature"] = signature
         return report
 
     def _enter(self, phase: Phase) -> None:

@@ -22,7 +22,6 @@ from fissile.model.schema.fields import Json
 
 MAX_SCHEMA_BYTES = 64 * 1024
 MAX_SCHEMA_DEPTH = 48
-CHECK_SECONDS = 2.0  # of processor time
 ERRORS_SHOWN = 5
 
 _DATA = ("const", "default", "enum", "examples")
@@ -30,7 +29,7 @@ _MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", 
 _deadline: ContextVar[float] = ContextVar("deadline")
 
 
-class _OutOfTime(Exception): ...
+class OutOfTime(Exception): ...
 
 
 def problem_of(schema: Json, *, is_inferred: bool = False) -> str:
@@ -64,13 +63,13 @@ class Checker:
     def __init__(self, schema: Json) -> None:
         self._validator = _bounded(_dialect(schema))(_without_dialects(schema), registry=Registry())
 
-    def errors(self, value: object) -> str:
-        """What is wrong with the value, or "" if it fits."""
-        _deadline.set(time.thread_time() + CHECK_SECONDS)
+    def errors(self, value: object, seconds: float) -> str:
+        """What is wrong with the value, or "" if it fits. Raises OutOfTime after that much processor time."""
+        _deadline.set(time.thread_time() + seconds)
         try:
             return "; ".join(map(_described, islice(self._validator.iter_errors(value), ERRORS_SHOWN)))
-        except (_OutOfTime, RecursionError):
-            return "it is too large or too deeply nested to check"
+        except RecursionError:
+            return "it is nested too deeply to check"
         except (Unresolvable, ArithmeticError, TypeError, ValueError, AttributeError):
             return "it cannot be checked against the schema"
 
@@ -101,7 +100,7 @@ def _bounded(dialect: Any) -> Any:
 def _timed(check: Callable[..., Any]) -> Callable[..., Any]:
     def timed(*arguments: Any) -> Any:
         if time.thread_time() > _deadline.get():
-            raise _OutOfTime
+            raise OutOfTime
         return check(*arguments)
 
     return timed
@@ -119,7 +118,7 @@ def _compiled(pattern: str) -> Any:
 
 def _matches(pattern: str, text: str) -> bool:
     if time.thread_time() > _deadline.get():
-        raise _OutOfTime
+        raise OutOfTime
     return (compiled := _compiled(pattern)) is None or compiled.search(text) is not None
 
 
@@ -185,8 +184,8 @@ def _without_dialects(value: Any) -> Any:
     return {key: _without_dialects(one) for key, one in value.items() if key != "$schema" or not isinstance(one, str)}
 
 
-def without_defaults(schema: Json, is_private: Callable[[object], bool]) -> None:
-    """Removes those defaults from it."""
-    for part in _parts(schema):
+def without_defaults(schemas: list[Json], is_private: Callable[[object], bool]) -> None:
+    """Removes those defaults from them."""
+    for part in _parts(schemas):
         if "default" in part and is_private(part["default"]):
             del part["default"]

@@ -48,6 +48,7 @@ class SpecializeRequest(TypedDict):
     memory_limit: NotRequired[int]  # in bytes
     router_url: NotRequired[str]  # where the agent reaches the router's API
     keyspace: NotRequired[str]  # of a function whose spec has `state`, as Fission's clients need
+    tool: NotRequired[bool]  # it is an MCP tool, so the runtime is to describe its handler
     preloaded: NotRequired[Preloaded]  # for a worker that was preloaded with this request, and only for one
 
 
@@ -82,6 +83,7 @@ class LoadStatus(TypedDict):
     calls: int  # in progress, open WebSockets included
     idle_seconds: float
     heavy: NotRequired[bool]  # once it has loaded: whether a worker could preload its libraries
+    signature: NotRequired[str]  # of a tool's handler: the JSON of its description and schemas. The code chose it
 
 
 class Usage(TypedDict):

@@ -23,8 +23,8 @@ class McpOAuth(Settings, frozen=True, kw_only=True):
 class Mcp(Settings, frozen=True, kw_only=True):
     """MCP tools at /mcp. Nothing is loaded until a function is a tool and a client connects."""
 
-    request_bytes: Count = 4 * 1024 * 1024  # the largest request, with its arguments
+    request_bytes: Count = 1024 * 1024  # the largest request, with its arguments
     result_bytes: Count = 8 * 1024 * 1024  # the largest response of a function
     calls_per_namespace: Count = 256  # open calls to one namespace's tools, in each router
-    bytes_in_all: Count = 64 * 1024 * 1024  # memory for the requests and the results of all open calls
+    bytes_in_all: Count = 32 * 1024 * 1024  # memory for the requests and the results of all open calls
     oauth: McpOAuth | None = None

@@ -18,6 +18,7 @@ from fissile.protocol.agent import LoadError, LoadFailed, SpecializeRequest, fai
 
 MAX_TEXT = 16 * 1024  # of an error that a load reports
 UNKNOWN_WORK = "whatever keeps the server from responding"
+MAX_SIGNATURE_BYTES = 160 * 1024
 WATCH_SECONDS = 1
 CONTROL_SECONDS = 10
 QUIET_SECONDS = 5
@@ -40,6 +41,7 @@ class Runtime:
         host = "localhost" if isinstance(address, str) else f"{address[0]}:{address[1]}"
         self.host_field = f"Host: {host}\r\n".encode()
         self._control = control or address
+        self.signatures: dict[str, str] = {}  # of tools, by revision
         self._specializing = 0
         self._same_until = 0.0
 
@@ -155,12 +157,15 @@ class Runtime:
                 "memory": request.get("memory_limit", 0),
                 "filename": request["code"].get("filename", ""),
             }
+            message |= {"tool": True} if request.get("tool") else {}
         self._specializing += 1
         try:
             if self.is_third_party and request["interface_version"] == 1:
                 await self._post(b"/specialize", b"")
             else:
-                await self._post(b"/v2/specialize", json.dumps(message).encode())
+                reply = await self._post(b"/v2/specialize", json.dumps(message).encode())
+                if "tool" in message and len(reply) <= MAX_SIGNATURE_BYTES:
+                    self.signatures[request["revision"]] = reply.decode(errors="replace")
         finally:
             self._specializing -= 1
         if self.is_third_party and not self.is_same():

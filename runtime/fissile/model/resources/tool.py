@@ -11,6 +11,9 @@ TOOL_EXPOSED = "ToolExposed"  # a condition
 # On a Revision: the JSON of the Definition that its handler's type hints and docstring gave as it loaded.
 SIGNATURE_ANNOTATION = "fissile.dev/signature"
 MCP_PATH = "/mcp"
+NAMESPACES_CLAIM = "allowed_namespaces"  # of a token: `*`, a name or a list
+TOOLS_AUDIENCE = "fissile-mcp"  # of the login's tokens that are for tools, which open no route
+MAX_TOKEN_SECONDS = 366 * 86400
 MAX_NAME_LENGTH = 64
 MAX_DESCRIPTION_LENGTH = 8192
 NAME_PATTERN = r"^[-_a-zA-Z0-9]*\Z"

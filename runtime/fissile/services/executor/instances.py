@@ -43,6 +43,7 @@ class Instance:
     phase: str = "loading"
     idle_seconds: float = 0
     preloadable: bool | None = None  # None until the agent has said
+    signature: str = ""  # what the runtime said of a tool's handler
     suspect: bool = False  # it turned unready or did not respond, and has not been heard from since
     specializing: bool = False  # our request is still under way, so the agent may not know of it
     replaced: bool = False  # another worker has loaded in its place
@@ -162,7 +163,13 @@ class Instances:
             request = plan.specialize_request(group)
             if preloaded:
                 request["preloaded"] = preloaded
-            await self._workers.agent(worker).specialize(request)
+            agent = self._workers.agent(worker)
+            await agent.specialize(request)
+            if request.get("tool"):
+                loads = (await agent.state())["loads"]
+                instance.signature = "".join(
+                    one.get("signature", "") for one in loads if one["revision"] == plan.revision
+                )
         except RequestRejected as rejected:
             self._drop(record, instance)
             record.shareable = False
@@ -317,4 +324,4 @@ class Instances:
             elif revision not in specialized:
                 continue
             instance.phase, instance.idle_seconds, instance.suspect = load["phase"], load["idle_seconds"], False
-            instance.preloadable = load.get("heavy")
+            instance.preloadable, instance.signature = load.get("heavy"), load.get("signature", "")
