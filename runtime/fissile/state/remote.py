@@ -9,7 +9,7 @@ from msgspec import msgpack
 
 from fissile.auth.keys import Keyring
 from fissile.protocol.peer import Peer, is_authorized
-from fissile.state import history, keys, queue, upkeep
+from fissile.state import history, keys, queue, rates, upkeep
 from fissile.state.base import Operation, State, StateUnavailable, T
 
 PATH = "/v1/statestore/"
@@ -18,7 +18,7 @@ MAX_OPERATION_BYTES = 128 * 1024 * 1024
 
 _OPERATIONS = {
     name: found
-    for module in (history, keys, queue, upkeep)
+    for module in (history, keys, queue, rates, upkeep)
     for name, found in vars(module).items()
     if isinstance(found, type) and issubclass(found, Operation) and found is not Operation
 }

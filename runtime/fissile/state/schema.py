@@ -102,6 +102,14 @@ MIGRATIONS: Sequence[Migration] = (
             "ALTER TABLE fissile_invocations SET (autovacuum_vacuum_scale_factor = 0.02)",
         ],
     ),
+    Migration(
+        both=(
+            """CREATE TABLE fissile_rates (
+                slot BIGINT PRIMARY KEY, bucket BIGINT NOT NULL,
+                full_at DOUBLE PRECISION NOT NULL, spent DOUBLE PRECISION NOT NULL
+            )""",
+        )
+    ),
 )
 
 

@@ -11,6 +11,7 @@ from fissile.model.schema.fields import Value
 from fissile.model.schema.rules import SchemaRule, Transition, quoted
 
 NONE = "none"
+GUARDED = "Guarded"  # a condition
 AuthType = Literal["apikey", "jwt", "none"]
 AUTH_TYPES: tuple[AuthType, ...] = get_args(AuthType)
 MAX_AUDIENCES = 32

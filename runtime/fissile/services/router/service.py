@@ -122,7 +122,7 @@ class Router:
         context.metrics.append(lambda: metrics.render(children.readings))
         context.before_metrics.append(children.refresh)
 
-        responses = LocalResponses(metrics, logs=settings.access_log)
+        self._responses = responses = LocalResponses(metrics, logs=settings.access_log)
         self._probes = Probes(context, responses, background, limits.waiting_seconds, limits.waiting_in_all)
         self._routes = Routes(context.informer(HTTP_TRIGGER), backends)
         self._hosts = HostPolicyUpdater(context, self._routes, settings.shared_hosts)
@@ -191,7 +191,9 @@ class Router:
                 {
                     "async calls": self._dispatch(),
                     "leader": context.as_leader("router", self._lead),
-                    "public sockets": self._sockets.run(self._public, self._servers[0].limits),
+                    "public sockets": self._sockets.run(
+                        self._public, self._servers[0].limits, self._responses.rejection
+                    ),
                 }
             )
 
@@ -254,7 +256,7 @@ class Router:
             stall_seconds=ours.stall_seconds,
             idle_seconds=ours.idle_seconds,
         )
-        self._servers.append(server := Server(handler, limits, tls=tls))
+        self._servers.append(server := Server(handler, limits, tls=tls, error_response=self._responses.rejection))
         is_shared = handler is not self._internal and self._settings.processes > 1
         with listen_errors(host, port, option):
             return await server.listen(host, port, reuse_port=is_shared)

@@ -215,7 +215,7 @@ class PublicListener:
         if path == b"/":
             self._serve_own(request, b"GET", lambda request: self.responses.send(request, 200, b"", NO_STORE, "/"))
         elif allowed:
-            self.responses.send(request, 405, b"", b"Allow: %b\r\n" % b", ".join(sorted(allowed)))
+            self.responses.not_allowed(request, allowed)
         elif self.is_fn_port and path == b"/version":
             self._serve_own(request, b"GET", self.responses.fn_version)
         else:
@@ -227,6 +227,6 @@ class PublicListener:
         if preflight_method(request) is not None:
             self.responses.preflight(request)
         elif request.method != method:
-            self.responses.send(request, 405, b"", b"Allow: %b\r\n" % method)
+            self.responses.not_allowed(request, [method])
         elif not guarded or self.authenticator is None or self.authenticator.admits(request, None):
             serve(request)

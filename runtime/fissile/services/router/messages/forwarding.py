@@ -12,6 +12,7 @@ from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address
 from string import ascii_letters, digits
 
+from fissile.auth.apikeys import PREFIX
 from fissile.http.server.request import Request
 from fissile.services.router.messages.origins import Origin, forwarded_elements, plain_address, valid_host
 
@@ -27,16 +28,19 @@ _OF_TRIGGERS = (
     rb"|fn-(?:http-|intent:|call-id:|deadline:)"
 )
 _OF_PROXIES = rb"(?:x-)?forwarded(?::|-)|x-real-ip:"
+# An API key is for the router alone, even if it was sent to a route that asks for none.
+_API_KEYS = rb"x-api-key:[ \t]*%b|authorization:[ \t]*bearer[ \t]+%b" % (PREFIX.encode(), PREFIX.encode())
 _HOST_BYTES = (ascii_letters + digits + "-._:[]").encode()
 
 
 def _lines(*starts: bytes) -> re.Pattern[bytes]:
     """Its groups are a line's name and value."""
     choices = b"|".join(starts).replace(b"-", rb"[^a-z0-9:]")
-    return re.compile(rb"\n(?=%b)([^:]*):[ \t]*([^\r]*)\r" % choices, re.I)
+    # A Call checks and restates the caller's request ID, in this one spelling.
+    return re.compile(rb"\n(?=%b)(?!x-fission-request-id:)([^:]*):[ \t]*([^\r]*)\r" % choices, re.I)
 
 
-_NOT_FROM_A_CLIENT = _lines(_OF_TRIGGERS, _OF_PROXIES)
+_NOT_FROM_A_CLIENT = _lines(_OF_TRIGGERS, _OF_PROXIES, _API_KEYS)
 _NOT_FROM_A_TRIGGER = _lines(_OF_THE_ROUTER, _OF_PROXIES)
 _OF_THE_ORIGIN = _lines(rb"forwarded:|x-forwarded-(?:for|host|port|prefix|proto|protocol|scheme|ssl):")
 _FROM_A_PROXY = re.compile(rb"x-forwarded-[-a-z0-9]+|forwarded|x-real-ip")
