@@ -75,6 +75,7 @@ class Proxy:
 
 class ProxiedCall:
     timeout = 60
+    streaming = None
 
     def __init__(self, proxy, request):
         self.request, self.target, self.fields = request, request.target, request.fields

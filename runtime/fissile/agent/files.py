@@ -28,8 +28,8 @@ async def install(request: SpecializeRequest, layout: Layout, can_share: bool) -
         name = request["function"]["uid"]
     preloadable = False
     try:
-        _write_values(layout.secrets_dir, namespace, request["secrets"])
-        _write_values(layout.configs_dir, namespace, request["configmaps"])
+        write_values(layout.secrets_dir, namespace, request["secrets"])
+        write_values(layout.configs_dir, namespace, request["configmaps"])
         literal = decode_literal(code) if "literal" in code and not code.get("url") else None
         if code.get("url") or (literal and literal.startswith(ZIP_MAGIC) and not request["keep_archive"]):
             preloadable = await _fetch(request, literal, layout, layout.code_dir / _plain(name))
@@ -145,9 +145,11 @@ def _stage_and_move(
     return preloadable
 
 
-def _write_values(root: Path, namespace: str, objects: Mapping[str, Mapping[str, str]]) -> None:
+def write_values(root: Path, namespace: str, objects: Mapping[str, Mapping[str, str]]) -> None:
+    """Each object is under its name, or under a slash and its `mountPath`."""
     for name, values in objects.items():
-        with _opened_folder(root, namespace, name) as folder:
+        steps = name[1:].split("/") if name.startswith("/") else (namespace, name)
+        with _opened_folder(root, *steps) as folder:
             for key, value in values.items():
                 _write(folder, _plain(key), base64.b64decode(value), _READABLE)
 

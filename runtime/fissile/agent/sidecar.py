@@ -34,6 +34,8 @@ class RoutedCall:
 
     __slots__ = ("fields", "request", "revision", "target", "timeout")
 
+    streaming = None  # the router applies those limits
+
     def __init__(self, request: Request, revision: str) -> None:
         self.request = request
         self.revision = revision

@@ -37,6 +37,9 @@ class Template:
     # Kubernetes EnvVar and EnvFromSource entries, for images that cannot take them at specialization.
     variables: tuple[Json, ...] = ()
     variables_from: tuple[Json, ...] = ()
+    # A container's Secrets and ConfigMaps that have a mountPath: `kind` (as a volume names it), `name` and `folder`,
+    # and for a local worker `files`, in base64 by key.
+    mounts: tuple[Json, ...] = field(default=(), repr=False)
     grace_seconds: int = 0
     pull_secret: str = ""
     service_account: str = ""

@@ -54,7 +54,7 @@ class RuntimeConnection(UpstreamConnection):
         UpstreamConnection.transmit(self, call, own_fields)
 
     def fail(self, outcome: Outcome) -> None:
-        if self.call is not None and outcome != "abandoned":
+        if self.call is not None and outcome in ("timeout", "died"):
             self._pool.call_log.call_failed(self.call, outcome, self.timeout)
         super().fail(outcome)
 

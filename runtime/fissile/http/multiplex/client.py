@@ -37,6 +37,7 @@ from fissile.http.multiplex.frames import (
     match_response_fields,
 )
 from fissile.http.proxy.calls import Call, Outcome, Refusal, is_cancellable
+from fissile.http.proxy.streams import StreamTimer
 
 log = logging.getLogger(__name__)
 
@@ -61,13 +62,26 @@ class FramedResponse(Response):
 class Stream:
     """One call on the connection, and its request's Relay."""
 
-    __slots__ = ("call", "deadline", "has_begun", "length", "number", "received", "tunnel", "unacknowledged")
+    __slots__ = (
+        "call",
+        "deadline",
+        "has_begun",
+        "length",
+        "number",
+        "received",
+        "sent",
+        "timer",
+        "tunnel",
+        "unacknowledged",
+    )
 
-    def __init__(self, tunnel: "ClientTunnel", number: int, call: Call, deadline: float) -> None:
+    def __init__(self, tunnel: "ClientTunnel", number: int, call: Call, sent: float, deadline: float) -> None:
         self.tunnel = tunnel
         self.number = number
         self.call = call
+        self.sent = sent
         self.deadline = deadline
+        self.timer: StreamTimer | None = None
         self.has_begun = False
         self.length = 0  # of the response's body; negative if it announced none
         self.received = self.unacknowledged = 0
@@ -76,6 +90,9 @@ class Stream:
         """The whole body went with the head."""
 
     def on_client_backlog(self, full: bool) -> None:
+        """It also runs after each part of the response."""
+        if self.timer is not None:
+            self.timer.heard = monotonic()
         if not full and self.unacknowledged >= WINDOW_BYTES // 4:
             self.tunnel.writer.signal(WINDOW_UPDATE, self.number, self.unacknowledged)
             self.unacknowledged = 0
@@ -83,6 +100,14 @@ class Stream:
     def on_client_gone(self) -> None:
         if self.has_begun or is_cancellable(self.call.fields):
             self.tunnel.fail(self, "abandoned")
+
+    def begin(self) -> None:
+        self.has_begun, self.deadline = True, math.inf
+        if (limits := self.call.streaming) is not None:
+            self.timer = StreamTimer(limits, self.sent, self.call.request.connection, self._on_expired)
+
+    def _on_expired(self, is_idle: bool) -> None:
+        self.tunnel.fail(self, "idle" if is_idle else "too_long")
 
     def count(self, size: int, last: bool) -> None:
         """Raises BadMessage if that much more of the body breaks its length or its window."""
@@ -122,7 +147,7 @@ class ClientTunnel(Channel):
             self.heard = now
         self._newest = number = self._newest + 1
         deadline = now + timeout
-        request.relay = streams[number] = Stream(self, number, call, deadline)
+        request.relay = streams[number] = Stream(self, number, call, now, deadline)
         if deadline < self._timer_due:
             self._set_timer(deadline)
         self.writer.add(CALL, number, 0, 0, head, request.body, request.connection.batch.open_requests <= 1)
@@ -237,7 +262,7 @@ class ClientTunnel(Channel):
             return
         call.on_response(response)
         if not last:
-            stream.has_begun, stream.deadline = True, math.inf
+            stream.begin()
             request.begin_response(response, data, False, False)
             stream.on_client_backlog(request.connection.backlogged)
             return
@@ -275,6 +300,9 @@ class ClientTunnel(Channel):
 
     def _release(self, stream: Stream, outcome: Outcome | None) -> None:
         del self.streams[stream.number]
+        if stream.timer is not None:
+            stream.timer.cancel()
+            stream.timer = None
         request = stream.call.request
         request.relay = None
         if outcome is not None:

@@ -11,13 +11,15 @@ Invariants:
 from typing import Literal, Protocol
 
 from fissile.http.heads import Response
+from fissile.http.proxy.streams import StreamLimits
 from fissile.http.server.request import Request
 
 Refusal = Literal["busy", "gone", "unreachable"]
 """`busy`: try later. `gone`: that revision is not there, or is retired. `unreachable`: the connect failed."""
 
-Outcome = Literal["finished", "abandoned", "timeout", "died"]
-"""`abandoned`: the client left, and the function has since responded or been cut off."""
+Outcome = Literal["finished", "abandoned", "timeout", "died", "idle", "too_long"]
+"""`abandoned`: the client left, and the function has since responded or been cut off.
+`idle` and `too_long`: a response that had begun passed its StreamLimits."""
 
 
 CANCELLABLE = b"X-Fissile-Cancellable: 1\r\n"
@@ -42,13 +44,17 @@ class Call(Protocol):
     timeout: float
     """The function's timeout. The agent enforces it; a remote link uses it to give up on a silent agent."""
 
+    @property
+    def streaming(self) -> StreamLimits | None:
+        """With none, a response that has begun may take any time."""
+
     def on_refused(self, refusal: Refusal) -> None: ...
 
     def on_response(self, response: Response) -> None:
         """The function's response head, before it is relayed. `response.fields` may be replaced."""
 
     def on_end(self, outcome: Outcome) -> None:
-        """After `timeout` or `died`, respond with `request.respond`, which cuts a response that has begun."""
+        """After a failure, respond with `request.respond`, which cuts a response that has begun."""
 
 
 class WorkerLink(Protocol):

@@ -21,6 +21,7 @@ from fissile.http.channel import Channel
 from fissile.http.heads import CHUNKED, END_OF_HEAD, UNTIL_CLOSE, BadMessage, Response
 from fissile.http.limits import HELD_BYTES, RESPONSE_HEAD_BYTES
 from fissile.http.proxy.calls import Call, Outcome, Refusal, is_cancellable
+from fissile.http.proxy.streams import StreamTimer
 
 log = logging.getLogger(__name__)
 
@@ -50,6 +51,7 @@ class UpstreamConnection(Channel):
         self._decoder: Decoder | None = None
         self._sent_all = self._holding = self._chunking = self._keep_alive = self._until_close = False
         self._full = False
+        self._stream_timer: StreamTimer | None = None
 
     def transmit(self, call: Call, own_fields: bytes) -> None:
         request = call.request
@@ -104,6 +106,7 @@ class UpstreamConnection(Channel):
         self._sent_all = last
         if self._decoder is None:
             self.deadline = monotonic() + self.timeout
+        self._note_activity()
         if self._chunking:
             data = chunk(data) + LAST_CHUNK if last else chunk(data)
         self.write(data)
@@ -113,6 +116,7 @@ class UpstreamConnection(Channel):
     def on_client_backlog(self, full: bool) -> None:
         # Before the head, reading goes on: a refusal or a response that fits one read needs no room.
         if self._decoder is not None:
+            self._note_activity()
             self.pause(full)
 
     def on_client_gone(self) -> None:
@@ -139,6 +143,7 @@ class UpstreamConnection(Channel):
             if self._decoder is None:
                 self._take_head(call, self._unread + data)
             else:
+                self._note_activity()
                 self._take_body(call, *self._decoder.feed(data))
         except BadMessage as error:
             log.warning("a function sent malformed HTTP: %s", error, extra={"revision": call.revision})
@@ -203,7 +208,7 @@ class UpstreamConnection(Channel):
             return
         call.on_response(response)
         if rest is None:
-            self.deadline = math.inf
+            self._begin_stream(call)
             self._keep_alive, self._until_close = response.keep_alive, length == UNTIL_CLOSE
             self.pause(request.connection.backlogged)
             request.begin_response(response, data, False, False)
@@ -213,6 +218,18 @@ class UpstreamConnection(Channel):
             call.on_end("finished")
         finally:
             request.begin_response(response, data, True, bodiless)
+
+    def _begin_stream(self, call: Call) -> None:
+        sent, self.deadline = self.deadline - self.timeout, math.inf
+        if (limits := call.streaming) is not None:
+            self._stream_timer = StreamTimer(limits, sent, call.request.connection, self._on_stream_expired)
+
+    def _note_activity(self) -> None:
+        if self._stream_timer is not None:
+            self._stream_timer.heard = monotonic()
+
+    def _on_stream_expired(self, is_idle: bool) -> None:
+        self.fail("idle" if is_idle else "too_long")
 
     def _take_body(self, call: Call, data: bytes, rest: bytes | None) -> None:
         if rest is None:
@@ -231,7 +248,8 @@ class UpstreamConnection(Channel):
             self.fail("abandoned")
             return
         call.on_response(response)
-        self.deadline, self._decoder = math.inf, decoder_for(UNTIL_CLOSE)
+        self._begin_stream(call)
+        self._decoder = decoder_for(UNTIL_CLOSE)
         self._until_close, self._chunking = True, False
         self.pause(call.request.connection.backlogged)
         call.request.begin_tunnel(response, data)
@@ -253,6 +271,9 @@ class UpstreamConnection(Channel):
         """`cut`: the response's end has not been seen."""
         if self.paused:
             self.pause(False)
+        if self._stream_timer is not None:
+            self._stream_timer.cancel()
+            self._stream_timer = None
         self.call = self._decoder = call.request.relay = None
         call.request.connection.relay_full = False
         if outcome is not None:

@@ -1,22 +1,23 @@
 """Function: an entry point in a Package, and how to run it."""
 
 from collections.abc import Callable, Iterator
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta, convert, field, structs
 
 from fissile.model.pods.safety import pod_rules, unsafe_pod
+from fissile.model.resources import variables
 from fissile.model.resources.invocation import InvocationConfig, invocation_violations
 from fissile.model.resources.provisioned import ProvisionedConcurrency, window_violations
 from fissile.model.resources.references import foreign_namespace, platform_secret
 from fissile.model.resources.state import StateConfig, state_violations
+from fissile.model.resources.streaming import Streaming
 from fissile.model.resources.tool import ToolConfig, ToolStatus
+from fissile.model.resources.variables import MAX_SOURCES, MAX_VARIABLES, EnvFromSource, ObjectRefs, Variable
 from fissile.model.resources.versioning import Versioning, versioning_violations
 from fissile.model.schema.fields import (
     EnvironmentRef,
     Json,
-    Label,
-    NewerField,
     OptionalLabel,
     PodSpec,
     Resource,
@@ -49,43 +50,6 @@ class FunctionPackage(Value, frozen=True, kw_only=True):
     function_name: Annotated[str, Meta(description="The entry point.")] = ""
 
 
-class ObjectRef(Value, frozen=True, kw_only=True):
-    namespace: str  # The Function's own namespace.
-    name: Label  # The object's name.
-
-    newer_fields: ClassVar = {
-        "mountPath": NewerField(
-            "remove it, and read the files under NAMESPACE/NAME",
-            lambda path, ref: not path or path == f"{ref.namespace}/{ref.name}",
-        )
-    }
-
-
-ObjectRefs = Annotated[list[ObjectRef], Meta(extra={"keyed_by": "name"})]
-
-
-class KeyRef(Value, frozen=True, kw_only=True):
-    name: str  # The object's name.
-    key: str  # The key in it.
-    optional: bool = False  # Whether the object or the key may be missing.
-
-
-class VariableSource(Value, frozen=True, kw_only=True):
-    secret_key_ref: KeyRef | None = None  # A key of a Secret.
-    config_map_key_ref: KeyRef | None = None  # A key of a ConfigMap.
-
-
-_NAME_ADVICE = "use letters, digits, '_', '-' and '.', and do not start with a digit"
-_NAME_PATTERN = r"^[-._a-zA-Z][-._a-zA-Z0-9]*\Z"
-VariableName = Annotated[str, Meta(pattern=_NAME_PATTERN, max_length=253, extra={"advice": _NAME_ADVICE})]
-
-
-class Variable(Value, frozen=True, kw_only=True):
-    name: VariableName  # The variable's name.
-    value: str = ""  # Its value.
-    value_from: VariableSource = VariableSource()  # Where its value is read from instead.
-
-
 class ExecutionStrategy(Value, frozen=True, kw_only=True, rename="pascal"):
     executor_type: Literal["", "poolmgr", "newdeploy", "container"] = ""  # Empty means poolmgr.
     min_scale: int = 0  # The fewest workers. For poolmgr it counts only up to retainPods.
@@ -108,25 +72,22 @@ def utilization(resource: str, percent: int) -> Json:
     return {"type": "Resource", "resource": {"name": resource, "target": target}}
 
 
-def _sets_no_limit(streaming: Any, _spec: object) -> bool:
-    """Every response is streamed. 60 is the idle timeout that Fission's CLI writes where none was given."""
-    limits = streaming if isinstance(streaming, dict) else {}
-    return not limits.get("maxDurationSeconds") and limits.get("idleTimeoutSeconds", 0) in (0, 60)
-
-
 class FunctionSpec(Value, frozen=True, kw_only=True):
     """The properties give each setting as it applies, with Fission's defaults for what is unset."""
 
     environment: EnvironmentRef  # The Environment that runs it. A container function names none.
     package: FunctionPackage  # Its code.
     invoke_strategy: InvokeStrategy = field(name="InvokeStrategy")  # How its workers are started.
-    secrets: ObjectRefs = []  # Secrets to put under /secrets/NAMESPACE/NAME.
-    configmaps: ObjectRefs = []  # ConfigMaps to put under /configs/NAMESPACE/NAME.
+    secrets: ObjectRefs = []  # Secrets to put under /secrets/NAMESPACE/NAME, or /secrets/MOUNTPATH.
+    configmaps: ObjectRefs = []  # ConfigMaps to put under /configs/NAMESPACE/NAME, or /configs/MOUNTPATH.
     env: Annotated[
-        list[Variable], Meta(max_length=1000, description="Variables, set before the code is imported.")
+        list[Variable], Meta(max_length=MAX_VARIABLES, description="Variables, set before the code is imported.")
     ] = []
+    # Objects whose keys all become variables. A later one wins, and the Environment's variables and `env` win over all.
+    env_from: Annotated[list[EnvFromSource], Meta(max_length=MAX_SOURCES)] = []
     resources: Resources = {}  # Each worker's CPU and memory, instead of the Environment's.
     function_timeout: int = 0  # Seconds that a call may take. 0 means 60.
+    streaming: Streaming | None = None  # Limits on streams and WebSockets, in place of functionTimeout.
     idletimeout: int | None = None  # Seconds before an idle worker stops. Unset means 120, or 60 for a container.
     concurrency: Annotated[int, Meta(description="The most workers. 0 means 500.")] = 0
     requests_per_pod: Annotated[
@@ -146,11 +107,6 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
     state: StateConfig | None = None
     tool: ToolConfig | None = None  # Offers it as an MCP tool. A Revision records only that it is one.
     versioning: Versioning | None = None  # When its versions are published, kept and released. It is in no Revision.
-
-    newer_fields: ClassVar = {
-        "envFrom": NewerField("list each variable in spec.env"),
-        "streaming": NewerField("remove its maxDurationSeconds and idleTimeoutSeconds", _sets_no_limit),
-    }
 
     def for_workers(self) -> "FunctionSpec":
         """Without the settings that change no worker, and so are in no Revision."""
@@ -188,6 +144,9 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
 
     @property
     def call_seconds(self) -> int:
+        """How long a call may take until its response begins."""
+        if self.streaming:
+            return self.streaming.head_seconds
         return self.function_timeout if self.function_timeout > 0 else 60
 
     @property
@@ -285,6 +244,12 @@ def reach_violations(function: Function) -> Iterator[Violation]:
     for index, variable in enumerate(spec.env):
         if source := variable.value_from.secret_key_ref:
             yield from platform_secret(f"spec.env[{index}].valueFrom.secretKeyRef.name", source.name)
+    for index, whole in enumerate(spec.env_from):
+        if whole.secret_ref:
+            yield from platform_secret(f"spec.envFrom[{index}].secretRef.name", whole.secret_ref.name)
+    yield from variables.source_violations(spec.env_from)
+    yield from variables.mount_violations("spec.secrets", spec.secrets)
+    yield from variables.mount_violations("spec.configmaps", spec.configmaps)
     yield from unsafe_pod(spec.podspec, "spec.podspec")
 
 
@@ -339,6 +304,7 @@ def _dependencies(function: Function) -> Iterator[tuple[str, str]]:
     yield from (("Environment", spec.environment.name), ("Package", spec.package.ref.name))
     yield from (("Secret", ref.name) for ref in spec.secrets)
     yield from (("ConfigMap", ref.name) for ref in spec.configmaps)
+    yield from ((kind, named.name) for whole in spec.env_from for kind, named in whole.refs)
     for source in (variable.value_from for variable in spec.env):
         for kind, ref in (("Secret", source.secret_key_ref), ("ConfigMap", source.config_map_key_ref)):
             if ref:
@@ -402,21 +368,11 @@ FUNCTION = Kind(
             f"{_CPU} >= 0 && {_CPU} <= 100",
             lambda _low, _high, cpu: 0 <= cpu <= 100,
         ),
-        SchemaRule(
-            "spec.env[]",
-            "has both value and valueFrom: remove one",
-            "!has(self.valueFrom) || !has(self.value) || self.value == ''",
-            lambda variable: "valueFrom" not in variable or not variable.get("value"),
-        ),
-        SchemaRule(
-            "spec.env[].valueFrom",
-            "give exactly one of secretKeyRef and configMapKeyRef",
-            "has(self.secretKeyRef) != has(self.configMapKeyRef)",
-            lambda source: ("secretKeyRef" in source) != ("configMapKeyRef" in source),
-        ),
+        *variables.RULES,
         *pod_rules("spec.podspec"),
         AdmissionRule(
-            "It refers to no other namespace and to none of the platform's Secrets, and its pod spec is safe.",
+            "It refers to no other namespace and to none of the platform's Secrets, and its pod spec is safe. "
+            "Each source in `envFrom` is one object, and each `mountPath` is a relative path that no other entry has.",
             reach_violations,
         ),
         AdmissionRule(
@@ -432,7 +388,17 @@ FUNCTION = Kind(
             "`versioning.canary.interval` is 1s or more.", lambda one: versioning_violations(one.spec.versioning)
         ),
     ),
-    once_unknown=("provisionedConcurrency", "invocation", "state", "tool", "versioning"),
+    once_unknown=(
+        "provisionedConcurrency",
+        "invocation",
+        "state",
+        "tool",
+        "versioning",
+        "streaming",
+        "envFrom",
+        "secrets[].mountPath",
+        "configmaps[].mountPath",
+    ),
     short_names=("fn",),
     references=_references,
     dependencies=_dependencies,

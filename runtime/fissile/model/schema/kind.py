@@ -1,5 +1,6 @@
 """Kind: the declaration of one resource kind, from which its CRD, validation, RBAC and CLI tables are derived."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, NamedTuple
@@ -52,7 +53,7 @@ class Kind(Generic[R]):
     user_written: bool = True  # False if only the platform writes it. Users may then only read it
     rules: tuple[Rule, ...] = ()  # a write that breaks one is refused
     # Fields of the spec that an earlier release stored unchecked. A value that does not fit counts as unknown still.
-    once_unknown: tuple[str, ...] = ()
+    once_unknown: tuple[str, ...] = ()  # each is `field`, or `list[].field`
     check: Callable[[R], ResourceError | None] | None = None  # its service reports this, and spec folders fail on it
     references: Callable[[R], Iterable[Reference]] | None = None  # a spec folder that lacks one is not valid
     # The kind and name of each object that `spec destroy` and `spec apply --delete` keep while this one stays.
@@ -92,10 +93,11 @@ class Kind(Generic[R]):
         try:
             view = msgspec.convert(present, self.view)
         except msgspec.ValidationError as error:
-            if not (misfit := next((name for name in self.once_unknown if f"`$.spec.{name}" in str(error)), None)):
+            if not (misfit := self._without_misfit(present, str(error))):
                 raise
-            view = self.parse(present | {"spec": present["spec"] | {misfit: None}})
-            vars(view)["unknown"] = (*view.unknown_fields, f"spec.{misfit}")
+            path, spec = misfit
+            view = self.parse(present | {"spec": spec})
+            vars(view)["unknown"] = (*view.unknown_fields, f"spec.{path}")
             return view
         warns = self.user_written and self.is_custom
         if warns and (found := tuple(_unknown_fields(getattr(view, "spec", None), present.get("spec")))):
@@ -104,6 +106,19 @@ class Kind(Generic[R]):
                 Violation(path, f"is not supported: {advice}") for path, advice in found if advice
             )
         return view
+
+    def _without_misfit(self, raw: Json, error: str) -> tuple[str, Json] | None:
+        """The path in `once_unknown` that the error is about, and the spec without it."""
+        for name in self.once_unknown:
+            pattern = re.escape(name).replace(r"\[\]", r"\[(\d+)\]")
+            if found := re.search(rf"`\$\.spec\.({pattern})\b", error):
+                spec, (outer, _, inner) = raw["spec"], name.partition("[].")
+                if not inner:
+                    return found[1], spec | {name: None}
+                items = list(spec[outer])
+                items[int(found[2])] = items[int(found[2])] | {inner: None}
+                return found[1], spec | {outer: items}
+        return None
 
     def manifest(self, namespace: str, name: str, metadata: Json | None = None, **body: object) -> Json:
         """A raw object; the values in `body` may be typed ones."""

@@ -29,6 +29,7 @@ class LaunchSpec:
     port: int
     is_fdk: bool = False
     has_code: bool
+    has_mounts: bool = False  # a container that has files of Secrets or ConfigMaps
     memory: int  # bytes; 0 is unlimited
     cpu: float  # cores; 0 is unlimited
     grace_seconds: int
@@ -70,6 +71,7 @@ def launch_spec_for(template: Template, *, can_pin_cores: bool) -> LaunchSpec:
         port=upstream_port(template, main),
         is_fdk=template.is_fdk,
         has_code=template.purpose == "environment",
+        has_mounts=bool(template.mounts),
         memory=int(quantity(limits.get("memory") or 0)),
         cpu=cpu,
         grace_seconds=grace_seconds(template, pod, DEFAULT_GRACE_SECONDS),

@@ -13,6 +13,7 @@ import psutil
 
 from fissile.agent.call_log import STOPPED
 from fissile.agent.core import EXIT_GRACE_SECONDS, RUNTIME_EXITED, Agent
+from fissile.agent.files import write_values
 from fissile.agent.layout import Endpoint, Layout
 from fissile.agent.runtime.listeners import LISTENER
 from fissile.base.aio import move_on_after
@@ -174,6 +175,7 @@ class LocalWorker:
         """Runs it until it ends. Returns, or is cancelled, with nothing of the worker left but its log."""
         try:
             self._folders.create()
+            self._write_mounts()
             variables = await resolve(self.launch_spec.container, store, *self.key)
             self.process = await self._fork(self._fork_server, variables) if self._fork_server else None
             if not self.process and not self._end_requested.done():
@@ -194,6 +196,11 @@ class LocalWorker:
             finally:
                 if self._fork_server:
                     self._fork_server.leave(self.name)
+
+    def _write_mounts(self) -> None:
+        for mount in self.group.template.mounts:
+            root = self._folders.secrets if mount["kind"] == "secret" else self._folders.configs
+            write_values(root, self.group.namespace, {f"/{mount['folder']}": mount["files"]})
 
     async def _fork(self, server: ForkServer, variables: dict[str, str]) -> ForkedProcess | None:
         if not server.is_ready:

@@ -66,6 +66,7 @@ def build_pod(group: Group, settings: WorkerSettings, service_accounts: Collecti
         _configure_fdk(pod, main)
     else:
         _give_api_socket(pod, main, _SOCKET_DIR, {"readOnly": True})
+    _mount_inputs(pod, main, template.mounts)
     for container in _containers(pod):
         container.setdefault("imagePullPolicy", settings.pull_policy)
         # NetworkPolicies open the port of this name.
@@ -162,6 +163,15 @@ def _give_api_socket(pod: Json, main: Json, folder: str, options: Json) -> None:
     variables = _variables({gateway.SOCKET_VARIABLE: f"{folder}/{gateway.SOCKET}"})
     mounts = [{"name": "fissile-sockets", "mountPath": folder, **options}]
     overlay(pod, {"containers": [{"name": main["name"], "env": variables, "volumeMounts": mounts}]})
+
+
+def _mount_inputs(pod: Json, main: Json, mounts: tuple[Json, ...]) -> None:
+    for index, mount in enumerate(mounts):
+        name, is_secret = f"fissile-input-{index}", mount["kind"] == "secret"
+        path = f"{_SHARED['secrets' if is_secret else 'configmaps']}/{mount['folder']}"
+        volume = {"name": name, mount["kind"]: {"secretName" if is_secret else "name": mount["name"]}}
+        mounted = {"name": main["name"], "volumeMounts": [{"name": name, "mountPath": path, "readOnly": True}]}
+        overlay(pod, {"containers": [mounted], "volumes": [volume]})
 
 
 def _configure_builtin(pod: Json, main: Json, settings: WorkerSettings) -> None:

@@ -16,9 +16,10 @@ from mypy_extensions import mypyc_attr
 from fissile.http.heads import Response
 from fissile.http.proxy.calls import Outcome, Refusal
 from fissile.http.server.request import Request
+from fissile.model.resources.streaming import Streaming
 from fissile.model.schema.fields import Key
 from fissile.services.router.balancing.endpoints import Endpoint
-from fissile.services.router.messages import failures
+from fissile.services.router.messages import failures, streams
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.headers import (
     chosen_id,
@@ -95,6 +96,7 @@ class Call:
         "revision",
         "route_target",
         "status",
+        "streaming",
         "target",
         "timeout",
     )
@@ -115,6 +117,7 @@ class Call:
     endpoint: Endpoint  # this and the next two are set when it is sent
     revision: str
     timeout: float
+    streaming: Streaming | None
     _metrics: CallMetrics
     _on_ends: tuple[Callable[[], None], ...]
 
@@ -133,7 +136,7 @@ class Call:
         self.status = 0
         self.is_late = self.is_async = self.is_recorded = False
         self.detail = ""
-        self.failure = self.deadline = None
+        self.failure = self.deadline = self.streaming = None
         self._metrics = metrics = route_target.metrics[request.method]
         metrics.in_flight += 1
         self._on_ends = ()
@@ -161,6 +164,13 @@ class Call:
         self._end(status)
         self.request.respond(status, body, response_fields(fields, self.request, self.id, self.route_target.cors))
 
+    def take_streaming(self, streaming: Streaming) -> bool:
+        """False if the call has been failed, as it is not of that protocol."""
+        self.streaming = streaming
+        if failure := streams.refusal(streaming, self.request):
+            self.fail(failure)
+        return failure is None
+
     def take_traceback(self, response: Response) -> None:
         self.detail = traceback_in(response) or self.detail
 
@@ -171,6 +181,8 @@ class Call:
         self.status = status = response.status
         if status >= 500:
             self.take_traceback(response)
+        if self.streaming is not None:
+            response.fields = streams.response_fields(self.streaming, self.request, response)
         response.fields = response_fields(response.fields, self.request, self.id, self.route_target.cors)
         self._metrics.to_head[status].observe(monotonic() - self.began)
 
@@ -183,7 +195,7 @@ class Call:
         if outcome in ("finished", "abandoned"):
             self._end(CLIENT_LEFT)
         else:
-            self.fail(failures.TIMED_OUT if outcome == "timeout" else failures.WORKER_DIED)
+            self.fail(_failure_of(outcome, self.streaming))
         self.route_target.backend.on_end(self.endpoint)
 
     def on_client_gone(self) -> None:
@@ -213,6 +225,15 @@ class Call:
         actions, self._on_ends = self._on_ends, ()
         for action in actions:
             action()
+
+
+def _failure_of(outcome: Outcome, streaming: Streaming | None) -> failures.Failure:
+    if outcome == "died":
+        return failures.WORKER_DIED
+    if streaming is None:
+        return failures.TIMED_OUT
+    is_idle = outcome == "idle" or (outcome == "timeout" and streaming.idle_seconds < streaming.max_seconds)
+    return failures.STREAM_IDLE if is_idle else failures.STREAM_TOO_LONG
 
 
 def log_call(call: Call) -> None:

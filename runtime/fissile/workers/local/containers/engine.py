@@ -99,8 +99,9 @@ class Engine:
             options.append(f"--cpus={min(max(math.ceil(spec.cpu * 100) / 100, 0.01), os.cpu_count() or 1)}")
         if spec.has_code:
             # `Z` lets this container alone read the folder where SELinux is on.
+            options.append(f"--volume={folders.code}:{mounts.CODE}:Z")
+        if spec.has_code or spec.has_mounts:
             options += [
-                f"--volume={folders.code}:{mounts.CODE}:Z",
                 f"--volume={folders.secrets}:{mounts.SECRETS}:ro,Z",
                 f"--volume={folders.configs}:{mounts.CONFIGS}:ro,Z",
             ]
