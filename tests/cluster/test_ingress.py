@@ -1,52 +1,26 @@
 """Routers in this process against the real API server: Ingresses, and who writes them."""
 
 import asyncio
-import json
 
 import httpx
-import pytest
 
 from fissile.client.api import Api
 from fissile.client.target import cluster_target
-from fissile.model import names
-from fissile.model.crds import crds
-from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER, INGRESS, POD, SERVICE
-from fissile.model.routes.ingress import GRANTS_KEY, NO_TENANT
-from fissile.store.rest import RestStore
+from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER, INGRESS, POD
+from fissile.model.routes.ingress import NO_TENANT
 from fissile_pulumi.steps.exposure import ExposurePlan, errors
-from tests.support.routing import scripted_site
+from tests.cluster import exposed
+from tests.cluster.exposed import ALL, behind_service
 from tests.support.waiting import eventually
 
-ALL = json.dumps({"hosts": ["*"], "annotations": ["*"], "tlsSecrets": ["*"]})
+site, tenants = exposed.site, exposed.tenants
+
 CONFIG = {
     "host": "app.example",
     "path": "/app",
     "tls": "cert",
     "annotations": {"example.com/a": "1", "example.com/b": "2"},
 }
-
-
-@pytest.fixture(scope="module")
-def tenants(cluster):
-    with cluster.with_crds(crds()), cluster.namespace() as first, cluster.namespace() as second:
-        yield first, second
-
-
-@pytest.fixture
-async def site(tmp_path, tenants, api, namespace):
-    for tenant in tenants:
-        api.create(CONFIG_MAP.manifest(namespace, tenant, {"labels": {names.TENANT: tenant}}, data={GRANTS_KEY: ALL}))
-    async with RestStore.from_kubeconfig(None) as store, scripted_site(tmp_path, store) as site:
-        site.start = lambda **more: site.start_router(
-            site.context("router", embedded=False, namespace=namespace), **more
-        )
-        site.grant = lambda tenant, **grants: api.patch(
-            CONFIG_MAP.path(namespace, tenant), {"data": {GRANTS_KEY: json.dumps(grants)}}
-        )
-        yield site
-        for tenant in tenants:
-            for trigger in api.items(HTTP_TRIGGER.path(tenant)):
-                api.delete(api.path_of(trigger | {"apiVersion": "fission.io/v1", "kind": "HTTPTrigger"}))
 
 
 async def test_an_ingress_follows_its_trigger(site, api, namespace, tenants):
@@ -191,14 +165,7 @@ async def test_only_an_install_with_no_tenant_needs_no_grant_for_a_host(site, ap
 
 async def test_traefik_takes_each_kind_of_path_to_its_route(site, cluster, api, namespace, tenants):
     first, host = tenants[0], f"{namespace}.test"
-    context = site.context("router", embedded=False, namespace=namespace)
-    context.bind = cluster.host_address
-    router = await site.start_router(context, ingress_class_name=cluster.ingress.class_name)
-    api.create(SERVICE.manifest(namespace, "router", spec={"ports": [{"name": "http", "port": 80}]}))
-    metadata = {"namespace": namespace, "name": "router", "labels": {"kubernetes.io/service-name": "router"}}
-    here = {"addresses": [cluster.host_address], "conditions": {"ready": True}}
-    endpoints = {"addressType": "IPv4", "endpoints": [here], "ports": [{"name": "http", "port": router.service.port}]}
-    api.create({"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice", "metadata": metadata, **endpoints})
+    router = await behind_service(site, cluster, namespace, ingress_class_name=cluster.ingress.class_name)
     await site.deploy("seen", first)
     calls = {
         "/one": "/one",

@@ -30,8 +30,13 @@ class GatewayFilter:
         header = b",".join(request.get_all(GATEWAY_FIELD))
         if not header:
             return True
-        if len(path) > paths.MAX_PATH_BYTES or path.startswith(_BY_NAME) or self.find_by_id(path):
-            return self.routes.is_whole_host(paths.host_name(request.host)) and self._decide(request, path, header)
+        if len(path) > paths.MAX_PATH_BYTES or self.find_by_id(path):
+            return False
+        # A call by name is the router's own, unless it is unsigned and a route has the whole host.
+        if path.startswith(_BY_NAME) and (
+            request.get(b"x-fission-auth-signature") or not self.routes.is_whole_host(paths.host_name(request.host))
+        ):
+            return False
         if request.method == b"OPTIONS" or len(header) + len(request.host) + len(path) > CACHED_URL_BYTES:
             return self._decide(request, path, header)
         if self._version != self.routes.version or len(self._admitted) >= CACHED_URLS:
@@ -43,8 +48,6 @@ class GatewayFilter:
         return key in self._admitted
 
     def _decide(self, request: Request, escaped: bytes, header: bytes) -> bool:
-        if len(escaped) > paths.MAX_PATH_BYTES:
-            return False
         location = locations.parse(escaped)
         escaped = (location.base or b"/") if location else escaped
         host, path = paths.host_name(request.host), escaped if self.use_encoded_path else paths.decoded(escaped)
