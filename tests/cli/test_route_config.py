@@ -14,7 +14,9 @@ LIVE = {"provider": "gateway", "hostnames": ["a.test"], "gateway": PUBLIC}
 
 def edited(before, flags):
     command, spec = commands.by_name["update"], {"routeConfig": dict(before)} if before else {}
-    set_route_config(Invocation(command, parse(command, ["--name", "web", *flags.split()], "route update")), spec, "/old")
+    set_route_config(
+        Invocation(command, parse(command, ["--name", "web", *flags.split()], "route update")), spec, "/old"
+    )
     return spec.get("routeConfig")
 
 

@@ -69,7 +69,7 @@ def test_an_http_route_takes_only_the_routes_paths_and_methods(path, more, expec
         (on(path="/a/../b") | {"prefix": True}, "cannot match"),
         (on(annotations={"a b": ""}), "routeConfig.annotations"),
         (on(PUBLIC, provider="ingress"), "attaches to no Gateway"),
-        (on(provider="ingress", tls="fissile-router-generated"), "cannot be an Ingress's TLS Secret"),
+        (on(provider="ingress", tls="fission-webhook-certs"), "cannot be an Ingress's TLS Secret"),
     ],
 )
 def test_what_could_not_be_honoured_is_refused(more, message):

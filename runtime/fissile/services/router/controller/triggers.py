@@ -1,6 +1,7 @@
 """The HTTPTrigger controller, which the leading router runs: each trigger's conditions, claim and exposure."""
 
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NoReturn
 
@@ -12,6 +13,7 @@ from fissile.control.queue import WorkQueue
 from fissile.control.status import publish
 from fissile.model.conditions import condition, timestamp
 from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
+from fissile.model.resources.guards import GUARDED
 from fissile.model.resources.httptrigger import HTTPTrigger, method_names, route_error
 from fissile.model.routes import ingress as rules
 from fissile.model.routes.admission import CONFLICT, NOT_GRANTED
@@ -56,7 +58,8 @@ def describe_conflict(conflict: RouteConflict) -> ResourceError:
 
 
 def describe_missing(functions: list[str], namespace: str) -> ResourceError:
-    message = f"Namespace {namespace} has no function {', '.join(functions)}. Create it, or change the route."
+    what = "alias or version" if ":" in functions[0] else "function"
+    message = f"Namespace {namespace} has no {what} {', '.join(functions)}. Create it, or change the route."
     return ResourceError("FunctionNotFound", message)
 
 
@@ -67,13 +70,20 @@ def _condition(type_: str, error: ResourceError | None) -> Condition:
 class TriggerController:
     """Reconciles HTTPTriggers. Make one for each term as leader."""
 
-    def __init__(self, context: Context, routes: Routes, ingress_class: str | None, gateways: GatewayDefaults) -> None:
+    def __init__(
+        self,
+        context: Context,
+        routes: Routes,
+        ingress_class: str | None,
+        gateways: GatewayDefaults,
+        guard_condition: Callable[[Key], Condition | None] = lambda _key: None,
+    ) -> None:
         self._context = context
         self._routes = routes
         self._triggers = context.informer(HTTP_TRIGGER)
         self._functions = context.informer(FUNCTION)
         self._queue: WorkQueue[Key] = WorkQueue("routes", self._reconcile)
-        self._gateways = gateways
+        self._gateways, self._guard_condition = gateways, guard_condition
         self._providers: dict[str, Ingresses | HttpRoutes] = {}
         self._http_routes: HttpRoutes | None = None
         if context.platform.has_ingresses:
@@ -131,12 +141,14 @@ class TriggerController:
         exposure = await self._expose(trigger, is_valid=not invalid, excluded=excluded)
         unexposed = exposure if self._providers and exposure and exposure.status != "True" else None
         ready = _condition("Ready", refused or missing)
-        if unexposed and ready.status == "True":
-            ready = replace(unexposed, type="Ready")  # Unknown, while a Gateway has yet to answer
+        guarded = self._guard_condition(key)
+        for part in filter(None, (guarded, unexposed)):
+            if ready.status == "True" and part.status != "True":
+                ready = replace(part, type="Ready")  # Unknown, while an issuer or a Gateway has yet to answer
         is_on_gateway = exposure is not None and exposure.type == GATEWAY_READY
         url = await self._http_routes.url(trigger) if self._http_routes and is_on_gateway else ""
-        conditions = [_condition("RouteAdmitted", refused), ready, *filter(None, [exposure])]
-        store, stale = self._context.store, _CONDITIONS.values()
+        conditions = [_condition("RouteAdmitted", refused), ready, *filter(None, [exposure, guarded])]
+        store, stale = self._context.store, [*_CONDITIONS.values(), GUARDED]
         await publish(store, HTTP_TRIGGER, trigger, conditions, stale, gateway_url=url, **claims)
         return RETRY_SECONDS if unexposed else RECHECK_SECONDS if self._http_routes and is_on_gateway else None
 
