@@ -10,6 +10,7 @@ if not (find_spec("pulumi") and find_spec("pulumi_kubernetes")):
     raise ModuleNotFoundError(f"fissile_pulumi needs Pulumi's packages. {extra_hint('pulumi')}.", name="pulumi")
 
 if TYPE_CHECKING:
+    from fissile_pulumi.apps.alias import Alias as Alias
     from fissile_pulumi.apps.canary import Canary as Canary
     from fissile_pulumi.apps.environment import Environment as Environment
     from fissile_pulumi.apps.events import TimeTrigger as TimeTrigger
@@ -32,6 +33,7 @@ _MODULES = {
     "QueueTrigger": "apps.queue",
     "TimeTrigger": "apps.events",
     "WatchTrigger": "apps.events",
+    "Alias": "apps.alias",
     "Canary": "apps.canary",
     "Foundation": "foundation",
     "FoundationArgs": "settings.foundation",

@@ -63,7 +63,7 @@ def test_which_calls_count():
 
 @pytest.mark.parametrize(("old", "new", "weight"), [(100, 0, 30), (90, 10, 10), (1, 1, 50), (0, 100, 100), (0, 0, 30)])
 def test_the_first_step(old, new, weight):
-    assert steps.begin(canary(), route(old, new)).step == Step(weight=weight)
+    assert steps.begin(canary(), {"old": old, "new": new}).step == Step(weight=weight)
 
 
 ROWS = {

@@ -18,22 +18,16 @@ async def test_a_missing_functions_share_goes_to_no_other(site, router):
     assert router.metric("fission_function_calls_total", function_name="stable", code="404") == statuses[404]
 
 
-@pytest.mark.parametrize(
-    ("field", "later", "without"),
-    [
-        ("functionref", {"alias": "prod"}, {"alias": None}),
-        ("functionref", {"version": "hello-v1"}, {"version": ""}),
-        ("routeConfig", {"provider": "gateway"}, None),
-    ],
-)
-async def test_a_route_with_a_later_field_that_matters_does_not_serve(site, router, field, later, without):
+@pytest.mark.parametrize("qualifier", [{"alias": "prod"}, {"version": "hello-v1"}])
+async def test_a_route_to_a_missing_alias_or_version_does_not_call_the_present_code(site, router, qualifier):
     worker = await site.deploy()
     await site.route("/shop", prefix=True)
     route = await site.route("/shop/cart")
     assert (await router.ask("/shop/cart")).status == 200
-    await site.edit_route(route, **{field: later})
+    await site.edit_route(route, functionref=qualifier)
     calls = worker.calls
     assert ((await router.ask("/shop/cart")).status, worker.calls) == (404, calls)
-    assert f"spec.{field}" in (await site.condition(route, "Ready", "False", "UnsupportedField")).message
-    await site.edit_route(route, **{field: without})
+    (name,) = qualifier.values()
+    assert f"hello:{name}" in (await site.condition(route, "Ready", "False", "FunctionNotFound")).message
+    await site.edit_route(route, functionref=dict.fromkeys(qualifier))
     assert (await router.ask("/shop/cart")).status == 200

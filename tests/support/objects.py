@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 from fissile.model import kinds
 from fissile.model.kinds import (
+    API_KEY,
     CANARY,
     CONFIG_MAP,
     ENVIRONMENT,
     FUNCTION,
+    FUNCTION_ALIAS,
+    FUNCTION_VERSION,
     HTTP_TRIGGER,
     PACKAGE,
     QUEUE_TRIGGER,
@@ -35,6 +38,9 @@ _SPECS = {
     WATCH_TRIGGER: {"functionref": _TARGET, "namespace": OWN, "type": "pod"},
     CANARY: {"trigger": "route", "newfunction": "new", "oldfunction": "old"},
     REVISION: {"functionName": "hello", "functionUid": "1", "function": _FUNCTION, "environment": _ENVIRONMENT},
+    FUNCTION_VERSION: {"functionName": "subject", "sequence": 1, "snapshot": _FUNCTION},
+    FUNCTION_ALIAS: {"functionName": "hello", "version": "hello-v1"},
+    API_KEY: {"hash": "sha256:" + "0" * 64, "routes": ["hello"]},
 }
 
 
@@ -63,7 +69,7 @@ def build(kind, namespace, change=None, name="subject"):
         for parent in parents:
             holder = holder.setdefault(parent, {})
         if value is ABSENT:
-            del holder[last]
+            holder.pop(last, None)
         else:
             holder[last] = copy.deepcopy(value)
     return _placed(raw, namespace)
@@ -299,6 +305,39 @@ SCHEMA = [
     Row(REVISION, {"spec.function.concurrency": 2}, "spec", before={}),
     Row(REVISION, {"spec.later": 2}, "spec", before={"spec.later": 1}),
     Row(REVISION, {"metadata.labels": {"a": "b"}}, before={}),
+    *_field(FUNCTION_VERSION, "spec.sequence", bad=[0, "1"]),
+    Row(FUNCTION_VERSION, {"spec.revision": "other"}, "spec", before={}),
+    Row(FUNCTION_ALIAS, {"spec.packageDigest": "sha256:0"}, "spec"),
+    Row(FUNCTION_ALIAS, {"spec.version": ""}, "spec"),
+    Row(FUNCTION_ALIAS, {"spec.version": "", "spec.packageDigest": "sha256:0"}),
+    Row(FUNCTION_ALIAS, {"spec.weight": 10}, "spec"),
+    Row(FUNCTION_ALIAS, {"spec.secondaryVersion": "hello-v2"}, "spec"),
+    Row(FUNCTION_ALIAS, {"spec.secondaryVersion": "hello-v1", "spec.weight": 10}, "spec"),
+    *_field(FUNCTION_ALIAS, "spec.weight", [0, 100], [-1, 101], **{"spec.secondaryVersion": "hello-v2"}),
+    Row(FUNCTION_ALIAS, {"spec.functionName": "other"}, "spec.functionName", before={}),
+    *_field(FUNCTION, "spec.versioning.mode", ["auto", "manual"], ["off"]),
+    *_field(FUNCTION, "spec.versioning.canary.step", [1, 100], [0, 101]),
+    *_field(TIME_TRIGGER, "spec.functionref.alias", ["", "prod"], ["Prod", "a:b"]),
+    *(
+        Row(kind, {"spec.functionref": _TARGET | change}, "spec.functionref")
+        for kind in (HTTP_TRIGGER, TIME_TRIGGER, QUEUE_TRIGGER, WATCH_TRIGGER)
+        for change in ({"alias": "prod", "version": "hello-v1"}, {"alias": "prod", "type": "function-weights"})
+    ),
+    *_field(API_KEY, "spec.hash", ["sha256:" + "a" * 64], ["fsk_abc", "sha256:" + "A" * 64]),
+    Row(API_KEY, {"spec.routes": []}, "spec"),
+    Row(API_KEY, {"spec.routes": [], "spec.tools": True}),
+    *_field(HTTP_TRIGGER, "spec.rateLimit", ["", "none", "10/m"], ["0/s", "10", "10/d"]),
+    *_field(
+        HTTP_TRIGGER,
+        "spec.auth",
+        [{"type": "apikey"}, {"type": "jwt", "issuer": "https://a.example", "audiences": ["b"]}],
+        [{"type": "jwt"}, {"type": "jwt", "issuer": "https://a.example"}],
+    ),
+    Row(HTTP_TRIGGER, {"spec.auth": ABSENT}, "spec", before={"spec.auth": {"type": "apikey"}}),
+    Row(HTTP_TRIGGER, {"spec.auth": {"type": "none"}}, before={"spec.auth": {"type": "apikey"}}),
+    Row(HTTP_TRIGGER, {"spec.auth": ABSENT}, before={"spec.auth": {"type": "none"}}),
+    Row(HTTP_TRIGGER, {"spec.rateLimit": ABSENT}, "spec", before={"spec.rateLimit": "1/s"}),
+    Row(HTTP_TRIGGER, {"spec.rateLimit": "none"}, before={"spec.rateLimit": "1/s"}),
     # Secret and ConfigMap
     *_field(CONFIG_MAP, "data", [{".a": "", "A_b-c.d": ""}], [{key: ""} for key in ("a/b", ".", "..", "..a", "")]),
     Row(CONFIG_MAP, {"data": {"a": ""}, "binaryData": {"a": "eA=="}}, "data"),
@@ -316,6 +355,9 @@ _KEDA = {"spec.mqtkind": "keda"}
 
 # The schema accepts all of these.
 ADMISSION = [
+    Row(FUNCTION_VERSION, {"spec.sequence": 2}, "metadata.name"),
+    *_field(FUNCTION_ALIAS, "spec.version", ["hello-v12"], ["other-v1", "v1"]),
+    *_field(FUNCTION, "spec.versioning.canary.interval", ["1s", "1h30m"], ["0s", "soon"]),
     *ZERO_VALUES,
     Row(FUNCTION, {_WINDOWS: [_WINDOW]}),
     *(

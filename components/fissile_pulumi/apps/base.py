@@ -75,7 +75,7 @@ class AppComponent(Component):
             apply.check(apply.in_namespace(kind.manifest("", self.object_name, metadata, spec=spec), "default"))
 
     def declare(
-        self, kind: Kind[Any], spec: Json, metadata: Json, after: list[pulumi.Resource] | None = None
+        self, kind: Kind[Any], spec: Input[Json], metadata: Json, after: list[pulumi.Resource] | None = None
     ) -> KubernetesObject:
         identity = {"name": self.object_name, "namespace": self.namespace}
         raw = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata | identity, "spec": spec}
@@ -136,10 +136,15 @@ class AppComponent(Component):
 
 
 class Callee(AppComponent):
-    """What a trigger calls: a `Function`."""
+    """What a trigger calls: a `Function` or an `Alias`."""
 
     loaded: Output[str]  # the function's name, known once its code serves
     resource: KubernetesObject  # its Kubernetes object
+
+    @property
+    def target(self) -> str:
+        """The name by which it is called."""
+        return self.object_name
 
 
 class Caller(AppComponent):
@@ -159,7 +164,7 @@ class Caller(AppComponent):
         if namespace is None and declared:
             namespace = declared[0].namespace
         super().__init__(kind, name, object_name, namespace, opts)
-        self._names = [one if isinstance(one, str) else one.object_name for one in functions]
+        self._names = [one if isinstance(one, str) else one.target for one in functions]
         self._functions: list[pulumi.Resource] = [one.resource for one in declared]
         self._loaded = [one.loaded for one in declared]
 

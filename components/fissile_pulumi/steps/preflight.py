@@ -116,7 +116,7 @@ def errors(api: Api, ours: Collection[str], served: Collection[str] | None = Non
     for kind in kinds.CUSTOM_KINDS:
         may_take = served is not None and kind in kinds.FISSION_KINDS
         if not (crd := find(api, f"{CRDS}/{kind.plural}.{kind.group}")):
-            if may_take:
+            if may_take and kind not in kinds.LATER_FISSION_KINDS:
                 yield f"There is no CRD {kind.plural}.{kind.group} to take over. Install it, or unset fromFission."
             continue
         taking = may_take and OWNER not in crd["metadata"].get("annotations", {})

@@ -13,7 +13,8 @@ GROUPS = {
         "exec": "Run a script whose SDK calls the target",
     },
     "resources": {
-        "function/fn": "Create, call, inspect and roll back functions",
+        "function/fn": "Create, call, inspect, publish and roll back functions",
+        "alias": "Names such as prod, which move between a function's versions",
         "environment/env": "Language runtimes and their warm pools",
         "package/pkg": "Code, and its builds",
         "archive/ar": "Stored code that is too large for a Package",
@@ -23,13 +24,15 @@ GROUPS = {
     },
     "triggers": {
         "httptrigger/ht/route": "Call a function on an HTTP request",
+        "apikey": "API keys for guarded routes and MCP tools",
         "mqtrigger/mqt": "Call a function for each message on a queue",
         "timetrigger/tt/timer": "Call a function on a schedule",
         "watch/w": "Call a function when Kubernetes objects change",
-        "canary/canary-config": "Move a route to a new function in steps",
+        "canary/canary-config": "Move calls to a new function or version in steps",
     },
     "platform": {
         "start": "Run the whole platform on this machine",
+        "systemd": "Print the units that run a node as a service",
         "target": "Show or choose the node or cluster that commands work on",
         "backup": "Save a node's resources, archives and invocations to a file",
         "restore": "Fill a node's home from a backup",

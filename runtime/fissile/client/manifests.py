@@ -10,6 +10,7 @@ import msgspec
 
 from fissile.base.errors import UserError
 from fissile.model.builtins import VARIANTS, symbolic_image
+from fissile.model.resources.version import is_version_name
 from fissile.model.schema.fields import Json
 
 T = TypeVar("T")
@@ -80,8 +81,11 @@ def function(namespace: str, environment: str, package: str, entrypoint: str = "
 
 
 def function_ref(function_or_weights: str | Mapping[str, int]) -> Json:
+    """A name may be `FUNCTION:ALIAS` or `FUNCTION:VERSION`."""
     if isinstance(function_or_weights, str):
-        return {"type": "name", "name": function_or_weights}
+        name, _, qualifier = function_or_weights.partition(":")
+        field = "version" if is_version_name(name, qualifier) else "alias"
+        return {"type": "name", "name": name, **({field: qualifier} if qualifier else {})}
     return {"type": "function-weights", "name": "", "functionweights": dict(function_or_weights)}
 
 

@@ -22,6 +22,9 @@ from fissile.model.resources.queuetrigger import QUEUE_TRIGGER as QUEUE_TRIGGER
 from fissile.model.resources.watchtrigger import WATCH_TRIGGER as WATCH_TRIGGER
 from fissile.model.resources.canary import CANARY as CANARY
 from fissile.model.resources.revision import REVISION as REVISION
+from fissile.model.resources.version import FUNCTION_VERSION as FUNCTION_VERSION
+from fissile.model.resources.alias import FUNCTION_ALIAS as FUNCTION_ALIAS
+from fissile.model.resources.apikey import API_KEY as API_KEY
 # isort: on
 
 LEASE = Kind("coordination.k8s.io/v1", "Lease", "leases", Generic)
@@ -46,6 +49,8 @@ CUSTOM_KINDS: tuple[Kind[Any], ...] = tuple(
 USER_KINDS = tuple(kind for kind in CUSTOM_KINDS if kind.user_written)
 # Fission has these too. Only for what concerns its CLI, or moving an install to or from it.
 FISSION_KINDS = tuple(kind for kind in CUSTOM_KINDS if kind.group == FISSION_GROUP)
+# Those of them that Fission v1.25 lacks.
+LATER_FISSION_KINDS: tuple[Kind[Any], ...] = (FUNCTION_VERSION, FUNCTION_ALIAS)
 TRIGGER_KINDS = tuple(kind for kind in CUSTOM_KINDS if kind.trigger_source)
 # What the embedded node stores and serves.
 EMBEDDED_KINDS: tuple[Kind[Any], ...] = (*CUSTOM_KINDS, SECRET, CONFIG_MAP, LEASE)

@@ -21,11 +21,13 @@ QUEUE_TRIGGER_UID = "fissile.dev/queue-trigger"  # label of a KEDA consumer's ob
 ROUTED_FOR = "fissile.dev/trigger"  # an Ingress's annotation: its trigger's name, which may not fit a label
 IDENTITY = "restart.fissile.dev/identity"  # a pod's annotation, which changes with those of its service account
 PRELOAD = "fissile.dev/preload"  # "false" on a Function keeps its libraries from being imported ahead of it
+RELEASED_BY = "fissile.dev/released-by"  # label of the alias and the CanaryConfig that `versioning.canary` makes
 PINNED_REVISION = "fissile.dev/pinned-revision"  # asks for a rollback: see `model.rollback`
 
 MASTER_SECRET = "fission-internal-auth"
 WEBHOOK_SECRET = "fission-webhook-certs"
 AGENT_KEY_PREFIX = "fissile-key-"
+ROUTERS_LEASE = "fissile-routers"  # on which each router says which aliases it has moved
 INSTALL_CONFIG_MAP = ("kube-public", "fissile-install")
 
 # The router's Services, each with its port.

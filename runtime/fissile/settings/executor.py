@@ -37,6 +37,10 @@ EXECUTOR = Role(
         *allow("patch", kinds.FUNCTION),
         *allow("patch", kinds.FUNCTION, kinds.ENVIRONMENT, sub="status"),
         *allow("create patch delete", kinds.REVISION),
+        *allow(f"{READ} create patch", kinds.FUNCTION_VERSION),
+        *allow(f"{READ} create patch delete", kinds.FUNCTION_ALIAS, kinds.CANARY),
+        *allow("patch", kinds.FUNCTION_VERSION, kinds.FUNCTION_ALIAS, sub="status"),
+        *allow("list watch", *kinds.TRIGGER_KINDS),  # for the versions that they call
         *allow(f"{READ} patch delete", kinds.POD),
         *allow("get", kinds.POD, sub="log"),
         *allow(f"{READ} {WRITE}", kinds.SECRET, kinds.SERVICE, kinds.DEPLOYMENT, kinds.AUTOSCALER),

@@ -79,6 +79,7 @@ CANARY = Role(
         *allow(READ, kinds.CANARY),
         *allow("patch", kinds.CANARY, sub="status"),
         *allow("get patch", kinds.HTTP_TRIGGER),
+        *allow("get list patch", kinds.FUNCTION_ALIAS),
     ],
     install_rules=allow("list", kinds.POD),  # to find the routers
     singleton=True,

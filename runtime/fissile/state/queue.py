@@ -199,6 +199,25 @@ class ListBacklogs(Operation[list[Backlog]]):
         return [Backlog((row[0], row[1]), row[2] == "running", row[3], row[4], row[5]) for row in rows]
 
 
+class FindNamed(Operation[list[str]]):
+    """Those of a function's versions that a waiting call, a running one or a dead letter names."""
+
+    writes: ClassVar[bool] = False
+    function: Key
+    versions: list[str]
+
+    def steps(self) -> Steps[list[str]]:
+        named = []
+        for version in self.versions:
+            rows = yield sql(
+                """SELECT qualifier FROM fissile_invocations
+                WHERE namespace = $1 AND function = $2 AND qualifier = $3 AND qualifier <> '' LIMIT 1""",
+                *(*self.function, version),
+            )
+            named += [row[0] for row in rows]
+        return named
+
+
 class Changed(Struct):
     call: Invocation
     was_changed: bool

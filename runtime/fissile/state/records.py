@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, msgpack
 
+from fissile.model.names import qualified
 from fissile.protocol.invocations import UNFINISHED, Attempt, Kind, State
 from fissile.state.base import Row
 
@@ -35,6 +36,7 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     method: str = ""
     path: str = ""
     depth: int = 0
+    qualifier: str = ""  # the alias or the version that its caller named
     secret: bytes = b""  # from which its Locations are made
     caller: bytes = b""  # a keyed digest of its credentials
     policy: Policy | None = None  # only an async call has one
@@ -95,10 +97,15 @@ class Invocation(Struct, kw_only=True):
     request: StoredRequest | None = None  # a dead letter keeps it
     credentials: bytes | None = None  # header lines
     response: StoredResponse | None = None
+    qualifier: str = ""  # the version or the alias that its next attempt goes to. Such a version is not pruned
 
     @property
     def key(self) -> tuple[str, str]:
         return self.namespace, self.function
+
+    @property
+    def target(self) -> tuple[str, str]:
+        return self.namespace, qualified(self.function, self.qualifier)
 
     @property
     def is_finished(self) -> bool:
@@ -120,6 +127,8 @@ class Invocation(Struct, kw_only=True):
 
     def finish(self, state: State, now: float) -> None:
         self.state, self.due, self.lease, self.credentials = state, now, "", None
+        # A dead letter that is retried goes where its alias then leads, as that may be the fix.
+        self.qualifier = self.terms.qualifier if state == "failed" and self.request else ""
         if state != "failed":
             self.request = None
         if state != "succeeded":  # so that the sender can try again
@@ -133,12 +142,12 @@ def new_id(now: float, of: str = "") -> str:
 
 
 _ALWAYS = "id, namespace, function, kind, state, due, started, lease, source, dedup, terms, progress"
-WHOLE = f"{_ALWAYS}, request, credentials, response"
-SUMMARY = f"{_ALWAYS}, NULL, NULL, NULL"
+WHOLE = f"{_ALWAYS}, request, credentials, response, qualifier"
+SUMMARY = f"{_ALWAYS}, NULL, NULL, NULL, qualifier"
 
-INSERT = f"INSERT INTO fissile_invocations ({WHOLE}, bytes) VALUES ({', '.join(f'${n}' for n in range(1, 17))})"
+INSERT = f"INSERT INTO fissile_invocations ({WHOLE}, bytes) VALUES ({', '.join(f'${n}' for n in range(1, 18))})"
 UPDATE = """UPDATE fissile_invocations SET state = $2, due = $3, lease = $4, dedup = $5, progress = $6, request = $7,
-    credentials = $8, response = $9, bytes = $10 WHERE id = $1"""
+    credentials = $8, response = $9, qualifier = $10, bytes = $11 WHERE id = $1"""
 
 _encode = msgpack.Encoder().encode
 _terms, _progress = msgpack.Decoder(Terms).decode, msgpack.Decoder(Progress).decode
@@ -172,9 +181,10 @@ def from_row(row: Row) -> Invocation:
         request=row[12] and _request(row[12]),
         credentials=row[13],
         response=row[14] and _response(row[14]),
+        qualifier=row[15],
     )
 
 
 def _changing(one: Invocation) -> tuple[Any, ...]:
     request, response = one.request and _encode(one.request), one.response and _encode(one.response)
-    return _encode(one.progress), request, one.credentials, response, one.size
+    return _encode(one.progress), request, one.credentials, response, one.qualifier, one.size

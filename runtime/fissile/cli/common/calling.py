@@ -21,14 +21,18 @@ class Request(NamedTuple):
     body: bytes
 
 
-def send(call: Invocation, name: str, request: Request, *, is_async: bool) -> int:
+def send(call: Invocation, target: str, request: Request, *, is_async: bool) -> int:
+    """`target` is a function's name, with any `:ALIAS` or `:VERSION`."""
+    from fissile.client import releases
     from fissile.client.router import call_function
 
-    spec = view(FUNCTION, call.api.get(FUNCTION, call.namespace, name)).spec
+    name, _, qualifier = target.partition(":")
+    function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, name))
+    spec = releases.resolve(call.api, function, qualifier)[0].spec.snapshot if qualifier else function.spec
     with call_function(
         call.api,
         call.namespace,
-        name,
+        target,
         method=request.method,
         suffix=request.suffix,
         headers=request.headers | ({MODE_HEADER: "async"} if is_async else {}),

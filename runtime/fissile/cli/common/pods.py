@@ -7,6 +7,7 @@ from fissile.cli.framework.command import Invocation
 from fissile.client.pods import is_ready
 from fissile.model import names
 from fissile.model.kinds import POD
+from fissile.model.resources.version import FunctionVersion
 from fissile.model.schema.fields import Json
 
 
@@ -22,9 +23,25 @@ def of_function(call: Invocation, name: str) -> list[Json]:
     return own or [pod for pod in find(call, {names.FUNCTION_UID: names.SHARED}) if stem in _held_by(pod)]
 
 
+def of_versions(call: Invocation, name: str, versions: list[FunctionVersion]) -> list[Json]:
+    """With no versions, all of the function's."""
+    labels = {names.version_label(one.metadata.name) for one in versions}
+    revisions = {one.worker_revision for one in versions}
+    return [
+        pod
+        for pod in of_function(call, name)
+        if not versions
+        or pod["metadata"]["labels"].get(names.FUNCTION_VERSION) in labels
+        or revisions & _revisions(pod)
+    ]
+
+
 def _held_by(pod: Json) -> set[str]:
-    revisions = pod["metadata"].get("annotations", {}).get(names.HELD_REVISIONS, "")
-    return set(map(names.stem_of, revisions.split(",")))
+    return set(map(names.stem_of, _revisions(pod)))
+
+
+def _revisions(pod: Json) -> set[str]:
+    return set(pod["metadata"].get("annotations", {}).get(names.HELD_REVISIONS, "").split(","))
 
 
 def show(pods: list[Json]) -> None:

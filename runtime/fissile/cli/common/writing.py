@@ -11,6 +11,7 @@ from fissile.base.errors import UserError
 from fissile.cli.common import edits
 from fissile.cli.framework import output
 from fissile.cli.framework.command import Invocation
+from fissile.client.api import view
 from fissile.kube.errors import ApiError
 from fissile.model.kinds import FUNCTION, Kind
 from fissile.model.schema.fields import Json
@@ -115,4 +116,18 @@ def wait_for_function(call: Invocation, name: str) -> None:
 
     if call["wait"]:
         revision = waiter.wait_for_function(call.api, call.namespace, name, call["wait-timeout"], output.say)
-        output.say(f"Function {name!r} serves revision {revision}")
+        versioning = view(FUNCTION, call.api.get(FUNCTION, call.namespace, name)).spec.versioning
+        if versioning and versioning.canary:
+            output.say(f"Function {name!r} has loaded revision {revision}, which a canary releases")
+        else:
+            output.say(f"Function {name!r} serves revision {revision}")
+
+
+def wait_for_release(call: Invocation, name: str, *, retries: bool = False) -> None:
+    """After `wait_for_function`."""
+    from fissile.client import releases
+
+    if call["wait"]:
+        if retries:
+            releases.retry_failed_release(call.api, call.namespace, name)
+        releases.wait_for_release(call.api, call.namespace, name, call["wait-timeout"], output.say)

@@ -87,6 +87,11 @@ def label(text: str) -> str:
     return text
 
 
+def callee(text: str) -> str:
+    """A function's name, with any `:ALIAS` or `:VERSION`, or nothing."""
+    return ":".join(map(label, text.split(":", 1))) if text else ""
+
+
 def namespace(text: str) -> str:
     """Scripts pass an empty one to mean the default."""
     return text and label(text)

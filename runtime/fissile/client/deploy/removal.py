@@ -41,7 +41,8 @@ def callers(api: Api, namespace: str, name: str) -> Iterator[str]:
         with suppress(Forbidden):
             for one in (view(kind, raw) for raw in api.list(kind, namespace)):
                 called = {each.name for each in kind.references(one) if each.kind == FUNCTION.name}
-                if name in called and not one.metadata.deletion_timestamp:
+                is_its_own = any(owner.kind == FUNCTION.name for owner in one.metadata.owner_references)
+                if name in called and not (one.metadata.deletion_timestamp or is_its_own):
                     yield f"{kind.name} {one.metadata.name!r}"
 
 

@@ -1,4 +1,4 @@
-"""CanaryConfig: moves a route's weight from one function to another while the new one stays healthy."""
+"""CanaryConfig: moves calls from one function or version to another while the new one stays healthy."""
 
 from typing import Annotated, Literal
 
@@ -6,10 +6,13 @@ from msgspec import Meta, field
 
 from fissile.base.errors import UserError
 from fissile.base.units import parse_duration
+from fissile.model.resources.alias import FunctionAlias
 from fissile.model.resources.httptrigger import HTTPTriggerSpec
+from fissile.model.resources.version import is_version_name
+from fissile.model.resources.versioning import DEFAULT_MIN_CALLS, MOST_MIN_CALLS
 from fissile.model.schema.fields import Resource, Status, Value
 from fissile.model.schema.kind import Kind, PrinterColumn, Reference, readiness
-from fissile.model.schema.objectmeta import is_dns_label, is_dns_subdomain
+from fissile.model.schema.objectmeta import is_dns_subdomain
 from fissile.model.schema.rules import ResourceError, quoted
 
 FAILURES_ANNOTATION = "fissile.dev/canary-failures"
@@ -17,17 +20,17 @@ Failures = Literal["new-4xx-5xx", "5xx", "4xx-5xx"]
 NEW_4XX = "new-4xx-5xx"  # the default, where a 4xx fails only beyond the old function's rate
 FIRST_FAILING_STATUS = {NEW_4XX: 500, "5xx": 500, "4xx-5xx": 400}
 MIN_CALLS_ANNOTATION = "fissile.dev/canary-min-calls"
-DEFAULT_MIN_CALLS, MOST_MIN_CALLS = 20, 1_000_000
-# On a route: the weights that a canary last gave it, as JSON. `spec apply` and Pulumi leave those.
+# On a route or an alias: the weights that a canary last gave it, as JSON. `spec apply` and Pulumi leave those.
 WEIGHTS_ANNOTATION = "fissile.dev/canary-weights"
 # With "true" the canary writes the route's whole map of weights, so that whatever declares the route need not.
 OWNS_WEIGHTS_ANNOTATION = "fissile.dev/canary-owns-weights"
 
 
 class CanaryConfigSpec(Value, frozen=True, kw_only=True):
-    trigger: str  # The HTTPTrigger, which weights both functions.
-    new_function: str = field(name="newfunction")  # The function that gains calls.
-    old_function: str = field(name="oldfunction")  # The function that has them now.
+    trigger: str  # The HTTPTrigger, which weights both functions or names an alias. Empty with `alias`.
+    new_function: str = field(name="newfunction")  # The function that gains calls. For an alias, the version.
+    old_function: str = field(name="oldfunction")  # The one that has them now.
+    alias: str = ""  # In place of `trigger`: the FunctionAlias whose calls move.
     # The percentage that each step moves, from 1 to 100.
     weight_increment: int = field(default=0, name="weightincrement")
     duration: str = ""  # How long each step is watched, such as 2m.
@@ -52,6 +55,7 @@ class Step(Value, frozen=True, kw_only=True):
     earlier: Annotated[Tally, Meta(description="Its calls before this step, for when it now has few.")] = Tally()
     counted: Annotated[str, Meta(description="The path and the statuses that those counters are of.")] = ""
     verdict: Annotated[str, Meta(description="The final status, once the route has this weight.")] = ""
+    error: str = ""  # Why the new version failed, if not by its calls.
 
 
 class CanaryConfigStatus(Status, frozen=True, kw_only=True):
@@ -80,7 +84,7 @@ class CanaryConfig(Resource, frozen=True, kw_only=True):
 
     @property
     def release(self) -> str:
-        return f"{self.spec.trigger}: {self.spec.old_function} to {self.spec.new_function}"
+        return f"{self.spec.trigger or self.spec.alias}: {self.spec.old_function} to {self.spec.new_function}"
 
 
 def canary_error(canary: CanaryConfig) -> ResourceError | None:
@@ -107,11 +111,26 @@ def canary_route_error(canary: CanaryConfig, route: HTTPTriggerSpec | None) -> R
     )
 
 
+def canary_alias_error(canary: CanaryConfig, alias: FunctionAlias | None) -> ResourceError | None:
+    spec = canary.spec
+    if alias is None:
+        return ResourceError("WaitingForAlias", "Its alias does not exist. Create it with `fissile alias create`.")
+    function, present = alias.spec.function_name, alias.spec.version or alias.status.resolved_version
+    if not all(is_version_name(function, name) for name in (spec.old_function, spec.new_function)):
+        advice = f"For an alias, oldfunction and newfunction are versions, such as {function}-v1."
+        return ResourceError("InvalidConfig", advice)
+    if present != spec.old_function and canary.status.release != canary.release:
+        return ResourceError("WaitingForAlias", f"Alias {alias.alias!r} is at {present}, and not {spec.old_function}.")
+    return None
+
+
 def _check_canary(canary: CanaryConfig) -> None:
     spec = canary.spec
-    if not is_dns_subdomain(spec.trigger):
-        raise UserError(f"trigger is {quoted(spec.trigger)}.", "Give the name of an HTTPTrigger.")
-    if spec.new_function == spec.old_function or not all(map(is_dns_label, (spec.new_function, spec.old_function))):
+    if spec.trigger and spec.alias:
+        raise UserError("Give either trigger or alias.")
+    if not is_dns_subdomain(spec.trigger or spec.alias):
+        raise UserError(f"trigger is {quoted(spec.trigger)}.", "Give the name of an HTTPTrigger, or an alias.")
+    if spec.new_function == spec.old_function or not all(map(is_dns_subdomain, (spec.new_function, spec.old_function))):
         raise UserError("newfunction and oldfunction must be the names of two different functions.")
     if spec.weight_increment < 1:
         raise UserError(f"weightincrement is {spec.weight_increment}.", "Give 1 to 100.")
@@ -135,7 +154,11 @@ CANARY = Kind(
     "canaryconfigs",
     CanaryConfig,
     check=canary_error,
-    references=lambda one: [Reference("spec.trigger", "HTTPTrigger", one.spec.trigger)],
+    references=lambda one: [
+        Reference("spec.alias", "FunctionAlias", one.spec.alias)
+        if one.spec.alias
+        else Reference("spec.trigger", "HTTPTrigger", one.spec.trigger)
+    ],
     apply_order=80,
     spec_file_prefix="canary",
     printer_columns=(
@@ -145,7 +168,7 @@ CANARY = Kind(
         PrinterColumn("Status", ".status.status"),
     ),
     columns={
-        "TRIGGER": lambda one: one.spec.trigger,
+        "TRIGGER": lambda one: one.spec.trigger or one.spec.alias,
         "OLD": lambda one: one.spec.old_function,
         "NEW": lambda one: one.spec.new_function,
         "WEIGHT": lambda one: f"{one.status.step.weight}%",

@@ -9,7 +9,7 @@ from fissile.base.errors import UserError
 from fissile.model.conditions import timestamp
 from fissile.model.resources.delivery import VALID_MODE, VALID_RETRIES, Skipped, target_error
 from fissile.model.resources.httptrigger import METHODS
-from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions
+from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, NAMES_ONE_QUALIFIER, called_functions
 from fissile.model.schema.fields import FunctionRef, Resource, Status, Value
 from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
 from fissile.model.schema.rules import ResourceError, quoted
@@ -72,7 +72,7 @@ TIME_TRIGGER = Kind(
     "TimeTrigger",
     "timetriggers",
     TimeTrigger,
-    rules=(NAMES_A_FUNCTION, VALID_RETRIES, VALID_MODE),
+    rules=(NAMES_A_FUNCTION, NAMES_ONE_QUALIFIER, VALID_RETRIES, VALID_MODE),
     check=lambda one: timer_error(one.spec),
     references=called_functions,
     trigger_source=lambda one: one.spec.cron,
@@ -80,7 +80,7 @@ TIME_TRIGGER = Kind(
     printer_columns=(PrinterColumn("Cron", ".spec.cron"), FUNCTION_COLUMN, *READY_COLUMNS),
     columns={
         "CRON": lambda one: one.spec.cron,
-        "FUNCTION": lambda one: one.spec.function_ref.name,
+        "FUNCTION": lambda one: one.spec.function_ref.target,
         "METHOD": lambda one: one.spec.method,
         "SUBPATH": lambda one: one.spec.subpath,
         "READY": readiness,

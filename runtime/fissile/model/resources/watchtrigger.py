@@ -5,7 +5,13 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from fissile.model.resources.delivery import VALID_MODE, VALID_RETRIES, Skipped, target_error
-from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions, foreign_namespace
+from fissile.model.resources.references import (
+    FUNCTION_COLUMN,
+    NAMES_A_FUNCTION,
+    NAMES_ONE_QUALIFIER,
+    called_functions,
+    foreign_namespace,
+)
 from fissile.model.schema.fields import FunctionRef, Label, Resource, Status, Value
 from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
 from fissile.model.schema.objectmeta import label_violations
@@ -39,6 +45,7 @@ WATCH_TRIGGER = Kind(
     KubernetesWatchTrigger,
     rules=(
         NAMES_A_FUNCTION,
+        NAMES_ONE_QUALIFIER,
         SchemaRule(
             "spec.type",
             "is not supported: use pod, service, replicationcontroller or job",
@@ -65,7 +72,7 @@ WATCH_TRIGGER = Kind(
     columns={
         "TYPE": lambda one: one.spec.type,
         "SELECTOR": lambda one: ",".join(f"{key}={value}" for key, value in one.spec.label_selector.items()),
-        "FUNCTION": lambda one: one.spec.function_ref.name,
+        "FUNCTION": lambda one: one.spec.function_ref.target,
         "READY": readiness,
         "LAST": lambda one: found.reason if (found := one.status.condition("Delivered")) else "",
         "SKIPPED": lambda one: str(one.status.skipped.total),

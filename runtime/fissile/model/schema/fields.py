@@ -23,7 +23,7 @@ OptionalLabel = Annotated[str, Meta(pattern=rf"^({DNS_LABEL})?\Z", max_length=63
 Qualifier = Annotated[
     str,
     Meta(
-        extra_json_schema={"pattern": rf"^({DNS_SUBDOMAIN})?\Z", "maxLength": 253},
+        extra_json_schema={"pattern": rf"^({DNS_SUBDOMAIN})?\Z"},
         extra={"advice": "use lower-case letters, digits and '-', with a letter or digit at each end"},
     ),
 ]

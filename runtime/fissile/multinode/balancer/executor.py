@@ -100,6 +100,8 @@ class Balancer(BaseFleet[FunctionPlacer]):
 
     async def report(self, demand: Demand) -> EndpointSet:
         key, reply = (demand.namespace, demand.function), EndpointSet()
+        if demand.waiting:
+            self.on_demand(demand)
         async with move_on_after(HOLD_SECONDS):
             while True:
                 if not self._registry.runners and self._now() - self._no_runner_since > NO_RUNNER_SECONDS:

@@ -202,7 +202,7 @@ class FunctionPlacer(BaseScaler):
     def _digest_for(self, runner: str) -> str:
         wanted = self._wanted_on(runner)
         plans = [plan and (plan.identity, _environment_version(plan)) for plan in (wanted.serving, wanted.trial)]
-        return digest([plans, wanted.error, wanted.keep_running, wanted.provisioned])
+        return digest([plans, wanted.error, wanted.keep_running, wanted.provisioned, wanted.kept_workers])
 
     def _send(self, runner: str, *, replaces: bool) -> bool:
         """False if the same is already on its way."""

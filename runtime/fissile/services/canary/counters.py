@@ -19,11 +19,15 @@ class Readings(NamedTuple):
 
 
 def tally_in(
-    text: str, namespace: str, function: str, path: str, failures: str, methods: Collection[str] | None = None
+    text: str, namespace: str, function: str, path: str | None, failures: str, methods: Collection[str] | None = None
 ) -> Tally:
-    """A call whose client left says nothing for the function, so it is never counted as a plain success."""
+    """With no `path`, `function` is a version, all of whose calls count.
+
+    A call whose client left says nothing for the function, so it is never counted as a plain success.
+    """
     by_status = Counter[int]()
-    for _, labels, count in parse(text, FAMILY, function_name=function, function_namespace=namespace, path=path):
+    which = {"function_version": function} if path is None else {"function_name": function, "path": path}
+    for _, labels, count in parse(text, FAMILY, function_namespace=namespace, **which):
         if methods is None or labels["method"] in methods:
             by_status[int(labels["code"])] += int(count)
     if failures == "5xx":

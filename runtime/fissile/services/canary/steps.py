@@ -1,9 +1,10 @@
 """Decides a canary's next step: raise the weight, wait, succeed or roll back. No I/O; the time is passed in.
 
-All that it knows is in its status. A weight is written there first, then to the route, and only then are calls
-counted or a final status given. So a pass that is cut short anywhere takes no step twice.
+All that it knows is in its status. A weight is written there first, then to the route or the alias, and only then
+are calls counted or a final status given. So a pass that is cut short anywhere takes no step twice.
 """
 
+from collections.abc import Mapping
 from math import sqrt
 from typing import NamedTuple
 
@@ -46,9 +47,8 @@ def has_begun(canary: CanaryConfig) -> bool:
     return canary.status.release == canary.release
 
 
-def begin(canary: CanaryConfig, route: HTTPTriggerSpec) -> Report:
+def begin(canary: CanaryConfig, weights: Mapping[str, int]) -> Report:
     """A share that the new function has already is judged before it is raised."""
-    weights = route.function_ref.weights
     new, old = (max(weights.get(name, 0), 0) for name in (canary.spec.new_function, canary.spec.old_function))
     share = 100 * new // (new + old) if new and not canary.owns_weights else 0
     return _moving_to(canary, share or canary.spec.weight_increment, Tally())
@@ -70,8 +70,8 @@ def was_overruled(canary: CanaryConfig, route: HTTPTriggerSpec) -> bool:
     return has_begun(canary) and bool(canary.status.step.since) and is_set_by_hand
 
 
-def abort(canary: CanaryConfig) -> Report:
-    message = f"Something else changed the weights of HTTPTrigger {canary.spec.trigger!r}, and they stay so."
+def abort(canary: CanaryConfig, weighted: str) -> Report:
+    message = f"Something else changed the weights of {weighted}, and they stay so."
     return Report(replace(canary.status.step, routers={}, old_routers={}), "Aborted", message, "aborted")
 
 
@@ -79,15 +79,20 @@ def conclude(canary: CanaryConfig) -> Report:
     spec, step = canary.spec, canary.status.step
     if step.verdict == "succeeded":
         return Report(step, "Succeeded", f"{spec.new_function} takes every call. {_counts(step.tally)}", step.verdict)
-    over = f"That is over {spec.failure_threshold}%, so {spec.old_function} takes every call again."
-    return Report(step, "Failed", f"{_counts(step.tally)} {over}", step.verdict)
+    cause = step.error or f"{_counts(step.tally)} That is over {spec.failure_threshold}%"
+    return Report(step, "Failed", f"{cause}, so {spec.old_function} takes every call again.", step.verdict)
 
 
-def observe(canary: CanaryConfig, route: HTTPTriggerSpec, readings: Readings, now: int) -> Report:
+def give_up(error: str) -> Report:
+    return Report(Step(verdict="failed", error=error), "InProgress", "Rolling back.")
+
+
+def observe(canary: CanaryConfig, route: HTTPTriggerSpec | None, readings: Readings, now: int) -> Report:
+    """With no `route` it compares two versions, on all their calls."""
     spec, step = canary.spec, canary.status.step
     new, old = (_read(canary, function, route, readings) for function in (spec.new_function, spec.old_function))
     share = f"{spec.new_function} has {step.weight}%."
-    counted = " ".join([canary.failures, *sorted(route.all_methods), route.path])
+    counted = " ".join([canary.failures, *sorted(route.all_methods), route.path]) if route else canary.failures
     unread = f"{share} Cannot read the counters of {', '.join(readings.silent) or 'any router'}."
     lacks_readings = bool(readings.silent) or not new
 
@@ -153,8 +158,9 @@ def _excess(status: str, new: Tally, old: Tally, z_score: int) -> int:
     return round(difference * new.calls) if difference > z_score * error else 0
 
 
-def _read(canary: CanaryConfig, function: str, route: HTTPTriggerSpec, readings: Readings) -> dict[str, Tally]:
-    subject = canary.metadata.namespace, function, route.path, canary.failures, route.all_methods
+def _read(canary: CanaryConfig, function: str, route: HTTPTriggerSpec | None, readings: Readings) -> dict[str, Tally]:
+    path, methods = (route.path, route.all_methods) if route else (None, None)
+    subject = canary.metadata.namespace, function, path, canary.failures, methods
     return {name: tally_in(text, *subject) for name, text in readings.texts.items() if text is not None}
 
 

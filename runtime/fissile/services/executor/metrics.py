@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from fissile.base.metrics import Metric, render
+from fissile.model import names
 from fissile.model.schema.fields import Metadata
 
 _LABELS = ("function_name", "function_namespace")
@@ -25,7 +26,9 @@ class Metrics:
         self._functions: dict[str, _Counts] = {}
 
     def watch(self, function: Metadata) -> None:
-        self._functions.setdefault(function.uid, _Counts((function.name, function.namespace)))
+        """A version's workers count as its function's."""
+        own = self._functions.get(names.function_labels(function)[names.FUNCTION_UID])
+        self._functions.setdefault(function.uid, own or _Counts((names.function_of(function.name), function.namespace)))
 
     def forget(self, function_uid: str) -> None:
         self._functions.pop(function_uid, None)

@@ -3,17 +3,18 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-import msgspec
+from msgspec import structs
 
 from fissile.base.units import parse_quantity
 from fissile.model import names
-from fissile.model.kinds import ENVIRONMENT, FUNCTION
+from fissile.model.kinds import ENVIRONMENT, FUNCTION, FUNCTION_VERSION
 from fissile.model.resources.environment import Environment, EnvironmentSpec
 from fissile.model.resources.function import DEFAULT_CPU_PERCENT, FDK_VARIABLES, ExecutionStrategy, utilization
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION, RevisionSpec, digest
 from fissile.model.schema.fields import Json, Metadata
 from fissile.protocol.agent import Code, SpecializeRequest
-from fissile.services.executor.inputs import Inputs, as_text
+from fissile.services.executor.inputs import Inputs
+from fissile.services.executor.templates import with_inputs
 from fissile.services.presigned_urls import CodeUrls
 from fissile.workers.base import Autoscaling, Group, Template
 
@@ -36,6 +37,11 @@ class RevisionPlan:
     def identity(self) -> Identity:
         """Workers that were loaded from plans with one identity are interchangeable."""
         return self.revision, self.inputs.digest
+
+    @property
+    def function_name(self) -> str:
+        """`function` may stand for a version, as `FunctionVersion.as_function` describes."""
+        return names.function_of(self.function.name)
 
     @property
     def shared(self) -> bool:
@@ -102,13 +108,24 @@ class RevisionPlan:
             ),
         )
 
+    def with_minimum(self, workers: int) -> "RevisionPlan":
+        """Keeps at most that many workers when there are no calls, whatever its function asks."""
+        function = self.spec.function
+        strategy = structs.replace(function.strategy, min_scale=min(function.strategy.min_scale, workers))
+        function = structs.replace(
+            function,
+            retain_pods=min(function.retain_pods, workers),
+            invoke_strategy=structs.replace(function.invoke_strategy, execution_strategy=strategy),
+        )
+        return replace(self, spec=structs.replace(self.spec, function=function))
+
     def specialize_request(self, group: Group) -> SpecializeRequest:
         function, runtime = self.spec.function, self.spec.environment
         variables = {} if group.template.variables else self.inputs.variables
         request: SpecializeRequest = {
             "revision": self.revision,
             "function": {
-                "name": self.function.name,
+                "name": self.function_name,
                 "namespace": self.function.namespace,
                 "uid": self.function.uid,
                 "resourceVersion": self.function.resource_version,
@@ -132,7 +149,9 @@ class RevisionPlan:
         if self.router_url:
             request["router_url"] = self.router_url
         if function.state:
-            request["keyspace"] = function.state.keyspace or self.function.name
+            request["keyspace"] = function.state.keyspace or self.function_name
+        if function.tool:
+            request["tool"] = True
         if function.command:
             request["command"] = function.command
         if limit := group.template.resources.get("limits", {}).get("memory"):
@@ -140,6 +159,12 @@ class RevisionPlan:
         if filename := self.spec.code.filename:
             request["code"]["filename"] = filename
         return request
+
+    @property
+    def _owner(self) -> Json:
+        if version := names.qualifier_of(self.function.name):
+            return FUNCTION_VERSION.owner_reference(Metadata(name=version, uid=self.function.uid))
+        return FUNCTION.owner_reference(self.function)
 
     def _code(self) -> Code:
         code = self.spec.code
@@ -166,25 +191,7 @@ class RevisionPlan:
 
     @cached_property
     def _template_with_variables(self) -> Template:
-        function, inputs = self.spec.function, self.inputs
-        from_files = self.spec.environment is None
-        if self.inline_inputs:
-            files = [*inputs.configmaps.values(), *inputs.secrets.values()] if from_files else []
-            texts = {key: as_text(value) for values in files for key, value in values.items()} | inputs.variables
-            literals = [{"name": name, "value": _literal(text)} for name, text in texts.items() if text is not None]
-            return replace(self._template, variables=tuple(literals))
-        variables: list[Json] = [
-            msgspec.to_builtins(msgspec.structs.replace(variable, value=_literal(variable.value)))
-            for variable in function.env
-        ]
-        sources: list[Json] = []
-        if from_files:
-            sources = [{"configMapRef": {"name": ref.name}} for ref in function.configmaps]
-            sources += [{"secretRef": {"name": ref.name}} for ref in function.secrets]
-        if inputs.version and (variables or sources):
-            # A pod reads these once, at its start, so new values must make a new template.
-            variables.append({"name": "FISSILE_INPUTS_VERSION", "value": inputs.version})
-        return replace(self._template, variables=tuple(variables), variables_from=tuple(sources))
+        return with_inputs(self._template, self.spec.function, self.inputs, inline=self.inline_inputs)
 
     def _own_pool(self, template: Template) -> Group:
         version = digest(template.hashed())
@@ -193,7 +200,7 @@ class RevisionPlan:
         return Group(
             namespace=self.function.namespace,
             name=names.pool_name(self.function, digest([version, self.function.uid])),
-            owner=FUNCTION.owner_reference(self.function),
+            owner=self._owner,
             template=template,
             version=version,
             size=0,
@@ -262,8 +269,3 @@ def _metrics(strategy: ExecutionStrategy) -> tuple[Json, ...]:
             return tuple(strategy.hpa_metrics)
         percent = DEFAULT_CPU_PERCENT
     return utilization("cpu", percent), *strategy.hpa_metrics
-
-
-def _literal(text: str) -> str:
-    """A variable's value is expanded where it has `$(NAME)`."""
-    return text.replace("$", "$$")

@@ -1,7 +1,7 @@
 """Rollout decisions: which revision serves, and the conditions that say so. No I/O."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fissile.model.conditions import clipped, condition
 from fissile.model.resources.function import FunctionStatus, LoadFailure
@@ -22,6 +22,7 @@ class TrialResult:
     reason: str = ""
     summary: str = ""
     error: LoadFailure | None = None  # set when a worker was had, and the code did not load on it
+    signature: str = field(default="", compare=False)  # of a tool's handler
 
     @property
     def failed(self) -> bool:

@@ -160,7 +160,7 @@ def subscription_of(
     found = Subscription(
         namespace=trigger.metadata.namespace,
         name=trigger.metadata.name,
-        function=spec.function_ref.name,
+        function=spec.function_ref.target,
         type=spec.message_queue_type,
         topic=spec.topic,
         group=trigger.metadata.uid + (f"-{digest(spec.topic)[:8]}" if is_bound_to_topic else ""),

@@ -13,13 +13,19 @@ from fissile.protocol.invocations import BUCKETS
 _BOUNDS = [f',le="{bound}"' for bound in (*BUCKETS, "+Inf")]
 
 _ROUTE = ("path", "method")
-_CALL = ("function_namespace", "function_name", *_ROUTE, "code")
+_CALL = ("function_namespace", "function_name", "function_version", *_ROUTE, "code")
 CALLS = Metric("fission_function_calls_total", "counter", "Calls to a function.", _CALL)
 ERRORS = Metric("fission_function_errors_total", "counter", "Function calls with a status of 400 or more.", _CALL)
 OVERHEAD = Metric("fission_function_overhead_seconds", "histogram", "Time from a call to its response headers.", _CALL)
 REQUESTS = Metric("http_requests_total", "counter", "HTTP requests that the router responded to.", (*_ROUTE, "code"))
 DURATION = Metric("http_requests_duration_seconds", "histogram", "Time from a request to its response's end.", _ROUTE)
 IN_FLIGHT = Metric("http_requests_in_flight", "gauge", "HTTP requests that are queued or running.", _ROUTE)
+FAILURES = Metric(
+    "fission_invocation_failures_total",
+    "counter",
+    "Requests that the platform failed, or whose caller left.",
+    ("component", "reason"),
+)
 
 
 class Histogram(Struct, array_like=True):
@@ -44,17 +50,19 @@ class Histogram(Struct, array_like=True):
 class CallMetrics:
     """The metrics of the requests with one method, on one path, to one function."""
 
-    __slots__ = ("in_flight", "stored", "to_end", "to_head")
+    __slots__ = ("failures", "in_flight", "stored", "to_end", "to_head")
 
     def __init__(self) -> None:
         self.in_flight = 0
+        self.failures: Counter[str] = Counter()  # by "COMPONENT REASON"
         self.to_head: defaultdict[int, Histogram] = defaultdict(Histogram)  # by status
         self.to_end = Histogram()
         self.stored: dict[int, Histogram] = {}  # as much of `to_head` as the statistics have
 
 
 ByMethod = defaultdict[bytes, CallMetrics]
-SeriesKey = tuple[str, str, str]  # namespace, function, path; the first two are empty for the router's responses
+# Namespace, function (with any `:VERSION`) and path. The first two are empty for the router's own responses.
+SeriesKey = tuple[str, str, str]
 
 
 class Reading(Struct, array_like=True):
@@ -65,6 +73,7 @@ class Reading(Struct, array_like=True):
     in_flight: int
     to_head: dict[int, Histogram]
     to_end: Histogram
+    failures: dict[str, int] = {}
 
 
 class RouterMetrics:
@@ -93,11 +102,15 @@ class RouterMetrics:
         self._holders[key] -= 1
         if not self._holders[key]:
             del self._holders[key]
-            self.on_release(key, self._series.pop(key))
+            series = self._series.pop(key)
+            for method, metrics in series.items():
+                if metrics.failures:  # that counter has no label for the function, and must not fall
+                    self.own("")[method].failures += metrics.failures
+            self.on_release(key, series)
 
     def readings(self) -> list[Reading]:
         return [
-            Reading(key, method, metrics.in_flight, metrics.to_head, metrics.to_end)
+            Reading(key, method, metrics.in_flight, metrics.to_head, metrics.to_end, dict(metrics.failures))
             for key, by_method in self._series.items()
             for method, metrics in by_method.items()
         ]
@@ -106,7 +119,9 @@ class RouterMetrics:
         """`others` are from the router's other processes. Calls may go on between one line and the next."""
         by_function: defaultdict[tuple[SeriesKey, bytes], list[Reading]] = defaultdict(list)
         by_path: defaultdict[tuple[str, bytes], list[Reading]] = defaultdict(list)
+        failures: Counter[str] = Counter()
         for reading in chain(self.readings(), others):
+            failures.update(reading.failures)
             key, method = reading.key, reading.method
             # Another process may not have heard yet that a route is deleted. Its share alone would look like a reset.
             if key in self._series or not key[1]:
@@ -116,7 +131,9 @@ class RouterMetrics:
 
         def calls(lowest_status: int = 0) -> Iterator[tuple[str, Histogram]]:
             for ((namespace, function, path), method), readings in by_function.items():
-                names = format_labels(function_namespace=namespace, function_name=function)
+                name, _, version = function.partition(":")
+                names = format_labels(function_namespace=namespace, function_name=name)
+                names += f",{format_labels(function_version=version)}" if version else ""
                 yield from _by_status(f"{names},{_route_labels(path, method)}", readings, lowest_status)
 
         def paths() -> Iterator[tuple[str, list[Reading]]]:
@@ -132,6 +149,10 @@ class RouterMetrics:
         yield _heading(IN_FLIGHT)
         for labels, readings in paths():
             yield f"{IN_FLIGHT.name}{{{labels}}} {sum(reading.in_flight for reading in readings)}\n"
+        yield _heading(FAILURES)
+        for labels, count in sorted(failures.items()):
+            component, reason = labels.split()
+            yield f"{FAILURES.name}{{{format_labels(component=component, reason=reason)}}} {count}\n"
 
 
 def _heading(metric: Metric) -> str:

@@ -134,7 +134,7 @@ class TimerController:
         try:
             result = await self._dispatcher.call(
                 trigger.key,
-                spec.function_ref.name,
+                spec.function_ref.target,
                 tick_headers(name, due),
                 method=spec.method.upper() or "POST",
                 subpath=spec.subpath,

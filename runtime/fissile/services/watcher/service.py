@@ -158,7 +158,7 @@ class WatchController:
         }
         body = msgspec.json.format(msgspec.json.encode(event.object), indent=4)
         fields = trigger_fields(f"watch/{trigger.metadata.name}", is_async=is_async(trigger.metadata))
-        return await self._dispatcher.call(trigger.key, trigger.spec.function_ref.name, headers, body, fields=fields)
+        return await self._dispatcher.call(trigger.key, trigger.spec.function_ref.target, headers, body, fields=fields)
 
     async def _read(self, key: Key) -> KubernetesWatchTrigger:
         """The cache may not have the last checkpoint yet."""

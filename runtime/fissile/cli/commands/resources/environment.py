@@ -86,6 +86,36 @@ def list_pods(call: Invocation) -> None:
     pods.show(pods.find(call, labels))
 
 
+@commands.add(
+    "impact",
+    "List the Functions of an Environment, and whether each alias has its present runtime.",
+    flags.NAME,
+    flags.OUTPUT,
+)
+def impact(call: Invocation) -> None:
+    from fissile.client import releases
+    from fissile.client.deploy.apply import functions_using
+    from fissile.model.resources.alias import ENV_DRIFT, described
+
+    call.api.get(ENVIRONMENT, call.namespace, call["name"])
+    aliases, rows = releases.aliases_in(call.api, call.namespace), list[Json]()
+    for function in sorted(functions_using(call.api, call.namespace, ENVIRONMENT, call["name"])):
+        own = [(one, one.status.condition(ENV_DRIFT)) for one in aliases if one.spec.function_name == function]
+        rows += [
+            {
+                "function": function,
+                "alias": one.alias,
+                "version": described(one.shares),
+                "drift": bool(drift and drift.status == "True"),
+            }
+            for one, drift in own
+        ] or [{"function": function, "alias": "", "version": "", "drift": False}]
+    if call["output"] in ("json", "yaml"):
+        output.document(rows, call["output"])
+    else:
+        output.table(("FUNCTION", "ALIAS", "VERSION", "DRIFT"), (list(row.values()) for row in rows))
+
+
 commands.add_wait()
 
 

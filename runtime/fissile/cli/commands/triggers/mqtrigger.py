@@ -1,7 +1,7 @@
 """`fissile mqt`."""
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits, writing
+from fissile.cli.common import edits, versioning, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.command import Flag, Invocation
@@ -49,6 +49,7 @@ _FIELDS = {
     "Call a function for each message on a topic.",
     flags.OPTIONAL_NAME,
     flags.FUNCTION,
+    *versioning.TRIGGER_FLAGS,
     _TOPIC,
     Flag("mqtype", "The broker", values.choice(*KEDA_QUEUE_TYPES), default="kafka"),
     *_SETTINGS,
@@ -79,8 +80,10 @@ commands.add_all()
 
 def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
     spec = raw["spec"]
+    before = spec.get("functionref")
     if "function" in call:
         spec["functionref"] = manifests.function_ref(call["function"])
+    versioning.edit_reference(call, spec, before)
     edits.copy_flags(call, spec, _FIELDS, creating=creating)
     edits.set_mode(call, raw)
     for key, value in call["metadata"]:

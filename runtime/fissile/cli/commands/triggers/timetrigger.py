@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from fissile.base.errors import UserError
-from fissile.cli.common import calling, edits, writing
+from fissile.cli.common import calling, edits, versioning, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Flag, Invocation
@@ -28,6 +28,7 @@ _CRON = Flag(
 )
 _SETTINGS = (
     flags.FUNCTION,
+    *versioning.TRIGGER_FLAGS,
     _CRON,
     Flag("method", "The call's method", values.choice(*TIMER_METHODS), default="POST"),
     Flag("subpath", "The path that the function sees", default="/"),
@@ -89,7 +90,7 @@ def run(call: Invocation) -> int:
         invoking.RUN_HEADER: invoking.run_name(now, os.urandom(4).hex()),
     }
     request = calling.Request(spec.method.upper() or "POST", calling.suffix_of(spec.subpath, []), headers, b"")
-    return calling.send(call, spec.function_ref.name, request, is_async=is_async(timer.metadata))
+    return calling.send(call, spec.function_ref.target, request, is_async=is_async(timer.metadata))
 
 
 @commands.add(
@@ -126,8 +127,10 @@ commands.add_wait()
 
 
 def _edit(call: Invocation, raw: Json, *, creating: bool) -> None:
+    before = raw["spec"].get("functionref")
     if "function" in call:
         raw["spec"]["functionref"] = manifests.function_ref(call["function"])
+    versioning.edit_reference(call, raw["spec"], before)
     edits.copy_flags(call, raw["spec"], {flag: flag for flag in ("cron", "method", "subpath")}, creating=creating)
     edits.set_retries(call, raw)
     edits.set_mode(call, raw)

@@ -1,6 +1,6 @@
 """`fissile watch`."""
 
-from fissile.cli.common import edits, writing
+from fissile.cli.common import edits, versioning, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.command import Flag, Invocation
@@ -16,6 +16,7 @@ commands = ResourceCommands(WATCH_TRIGGER, flags.TRIGGER_NAMESPACE)
     "Call a function when objects in its namespace change.",
     flags.OPTIONAL_NAME,
     flags.FUNCTION,
+    *versioning.TRIGGER_FLAGS,
     Flag("type", "What to watch", values.choice(*map(str.lower, WATCHED_TYPES)), default="pod"),
     Flag("selector/-l", "a=b,c=d. Only objects that have these labels", values.pairs),
     flags.RETRIES,
@@ -26,6 +27,7 @@ commands = ResourceCommands(WATCH_TRIGGER, flags.TRIGGER_NAMESPACE)
 )
 def create(call: Invocation) -> None:
     spec = {"type": call["type"], "functionref": manifests.function_ref(call["function"])}
+    versioning.edit_reference(call, spec, None)
     raw = writing.draft(call, WATCH_TRIGGER, spec | ({"labelselector": call["selector"]} if call["selector"] else {}))
     raw["spec"]["namespace"] = raw["metadata"]["namespace"]
     edits.set_retries(call, raw)

@@ -7,16 +7,20 @@ from typing import Any, NoReturn
 
 from fissile.base.tasks import run_together
 from fissile.control.informer import Informer, Scope, latest
+from fissile.model import kinds
 from fissile.model.kinds import CONFIG_MAP, ENVIRONMENT, FUNCTION, PACKAGE, REVISION, SECRET, Kind
 from fissile.model.pods.inputs import pod_inputs
+from fissile.model.resources.canary import CanaryConfig
 from fissile.model.resources.core import ConfigMap, Secret
 from fissile.model.resources.environment import EnvironmentSpec
 from fissile.model.resources.function import Function, FunctionSpec
 from fissile.model.resources.package import Package
 from fissile.model.resources.revision import Revision
+from fissile.model.resources.version import FunctionVersion
 from fissile.model.schema.fields import Json, Key, R, Resource
 from fissile.services.context import Context
 from fissile.services.executor.inputs import Reference, Sources, references
+from fissile.services.executor.tools import Tools
 from fissile.store.base import Store, find
 
 _SOURCE_KINDS: tuple[Kind[Any], ...] = (SECRET, CONFIG_MAP)
@@ -42,6 +46,20 @@ class InformerCache:
         # A revision that still serves may use what its function no longer names.
         self._revisions_using = self.revisions.index(_used_by_revision)
         self._environments_using = self.environments.index(lambda each: _used_by_runtime(each.key[0], each.spec))
+        self.tools = Tools(context, lambda key: self.on_function(key))
+        self.versions = context.informer(kinds.FUNCTION_VERSION)
+        self.aliases = context.informer(kinds.FUNCTION_ALIAS)
+        self.canaries = context.informer(kinds.CANARY)
+        self.versions_of = self.versions.index(lambda each: [each.function])
+        self.aliases_of = self.aliases.index(lambda each: [each.function])
+        self._versions_using = self.versions.index(_used_by_version)
+        self._triggers = [context.informer(kind) for kind in kinds.TRIGGER_KINDS]
+        self._pinning = [triggers.index(_pinned_function) for triggers in self._triggers]
+        for triggers in self._triggers:
+            triggers.subscribe(self._trigger_changed)
+        self.versions.subscribe(self._owner_changed)
+        self.aliases.subscribe(lambda old, new: self.on_function(latest(old, new).function))
+        self.canaries.subscribe(self._canary_changed)
         self.functions.subscribe(self._owner_changed)
         self.environments.subscribe(self._owner_changed)
         self.packages.subscribe(self._package_changed)
@@ -51,16 +69,24 @@ class InformerCache:
         await self.sources.run()
 
     async def synced(self) -> None:
-        for watch in (self.functions, self.environments, self.packages, self.revisions, self.sources):
-            await watch.synced()
+        informers: list[Informer[Any]] = [self.functions, self.environments, self.packages, self.revisions]
+        for informer in (*informers, self.versions, self.aliases, self.canaries, *self._triggers):
+            await informer.synced()
+        await self.sources.synced()
 
     def owner_gone(self, namespace: str, uid: str) -> bool:
-        covered = self.functions.covers(namespace) and self.environments.covers(namespace)
-        return covered and uid not in self._owners
+        owners: tuple[Informer[Any], ...] = (self.functions, self.environments, self.versions)
+        return all(each.covers(namespace) for each in owners) and uid not in self._owners
+
+    def pinned_versions(self, function: Key) -> set[str]:
+        """Those that triggers call."""
+        return {trigger.spec.function_ref.version for find in self._pinning for trigger in find(function)}
 
     def enqueue(self, uid: str) -> None:
-        """Has that Function or Environment reconciled again."""
-        if owner := self._owners.get(uid):
+        """Has that Function or Environment reconciled again, or that version's Function."""
+        if isinstance(owner := self._owners.get(uid), FunctionVersion):
+            self.on_function(owner.function)
+        elif owner:
             (self.on_function if isinstance(owner, Function) else self.on_environment)(owner.key)
 
     def enqueue_all(self) -> None:
@@ -68,6 +94,8 @@ class InformerCache:
             self.on_environment(environment.key)
         for function in self.functions.all():
             self.on_function(function.key)
+        for version in self.versions.all():
+            self.on_function(version.function)
 
     async def find(self, informer: Informer[R], namespace: str, name: str) -> R | None:
         """An object that is not in the cache is read from the Store, as it may be moments old."""
@@ -81,7 +109,9 @@ class InformerCache:
         if new:
             self._owners[new.metadata.uid] = new
         namespace, name = key = latest(old, new).key
-        if isinstance(new or old, Function):
+        if isinstance(owner := new or old, FunctionVersion):
+            self.on_function(owner.function)
+        elif isinstance(owner, Function):
             self.on_function(key)
         else:
             self.on_environment(key)
@@ -93,6 +123,17 @@ class InformerCache:
         self.debouncer.note(old, new, self._users_of((namespace, f"Package/{name}")))
         self._enqueue_users(namespace, "Package", name)
 
+    def _trigger_changed(self, old: Any, new: Any) -> None:
+        if (old and old.spec.function_ref) != (new and new.spec.function_ref):
+            for trigger in filter(None, (old, new)):
+                for function in _pinned_function(trigger):
+                    self.on_function(function)
+
+    def _canary_changed(self, old: CanaryConfig | None, new: CanaryConfig | None) -> None:
+        canary = latest(old, new)
+        if (old is None or new is None) and (alias := self.aliases.get(canary.key[0], canary.spec.alias)):
+            self.on_function(alias.function)
+
     def _revision_changed(self, revision: Revision) -> None:
         self.on_function((revision.metadata.namespace, revision.spec.function_name))
 
@@ -100,10 +141,22 @@ class InformerCache:
         key = namespace, f"{kind}/{name}"
         for function in self._users_of(key):
             self.on_function(function.key)
+        for version in self._versions_using(key):
+            self.on_function(version.function)
         for revision in self._revisions_using(key):
             self._revision_changed(revision)
         for environment in self._environments_using(key):
             self._enqueue_users(namespace, "Environment", environment.metadata.name)
+
+
+def _pinned_function(trigger: Any) -> list[Key]:
+    reference = trigger.spec.function_ref
+    return [(trigger.metadata.namespace, reference.name)] if reference and reference.version else []
+
+
+def _used_by_version(version: FunctionVersion) -> list[Key]:
+    """Until it has a Revision."""
+    return [] if version.revision else _used_by(version.metadata.namespace, version.spec.snapshot)
 
 
 def _used_by_revision(revision: Revision) -> list[Key]:

@@ -13,6 +13,7 @@ from fissile.model.conditions import condition
 from fissile.model.kinds import FUNCTION
 from fissile.model.resources.function import Function, LoadFailure, Rollback
 from fissile.model.resources.provisioned import PROVISIONED
+from fissile.model.resources.tool import TOOL_EXPOSED
 from fissile.model.schema.fields import Condition, Key
 from fissile.services.context import Context
 from fissile.services.executor import rollout
@@ -21,7 +22,9 @@ from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.reconcilers import eligibility
 from fissile.services.executor.reconcilers.cache import InformerCache
 from fissile.services.executor.reconcilers.provisioning import Provision, Provisioner, provisioned_condition
+from fissile.services.executor.reconcilers.releases import Releases, canary_policy
 from fissile.services.executor.reconcilers.revisions import Revisions, Target
+from fissile.services.executor.reconcilers.versions import VersionReconciler
 from fissile.services.executor.rollout import Rollout, TrialResult
 from fissile.services.executor.scaling.base import Assignment, BaseFleet, BaseScaler
 from fissile.settings.executor import ExecutorSettings
@@ -31,7 +34,8 @@ from fissile.settings.executor import ExecutorSettings
 REPLACEMENT_SECONDS, MISSING_INPUT_SECONDS = 2.0, 15.0
 # After this a deleted function's finalizer no longer waits for its last calls.
 CLEANUP_SECONDS = 10.0
-_OPTIONAL_CONDITIONS = ("PackageReady", "SettingsHonoured", "WorkersStable", PROVISIONED)
+LEAVING_POLL_SECONDS = 0.25
+_OPTIONAL_CONDITIONS = ("PackageReady", "SettingsHonoured", "WorkersStable", PROVISIONED, TOOL_EXPOSED)
 
 
 @dataclass
@@ -46,6 +50,7 @@ class _Pass:
     serving_blocked: Blocked | None = None
     rollout: Rollout = field(init=False)
     deferred: bool = False
+    serving_alias: str = ""
     provision: Provision | None = None
     done: bool = False  # the remaining phases are skipped
     requeue_after: float = 0
@@ -53,6 +58,11 @@ class _Pass:
     @property
     def provisioned(self) -> int:
         return self.provision.workers if self.provision else 0
+
+    @property
+    def is_bypassed(self) -> bool:
+        """Whether versions take all its calls, so that its own workers only try new code."""
+        return bool(self.serving_alias and canary_policy(self.function))
 
 
 class FunctionReconciler:
@@ -63,11 +73,20 @@ class FunctionReconciler:
         self._fleet, self._groups = fleet, fleet.groups
         self._revisions = Revisions(context, cache)
         self._provisioner = Provisioner(settings, cache)
+        self._releases = Releases(context, cache)
+        self._versions = VersionReconciler(context, cache, fleet, self._revisions, self._provisioner)
         self._input_missing_since: dict[Key, float] = {}
         self._deleted_since: dict[Key, float] = {}
         self._now = asyncio.get_running_loop().time
 
     async def reconcile(self, key: Key) -> float | None:
+        return _soonest(await self._reconcile(key), await self._versions.reconcile(key, leads=True))
+
+    async def follow(self, key: Key) -> float | None:
+        """In place of `reconcile` while another leads: serves what the status names, and writes nothing."""
+        return _soonest(await self._follow(key), await self._versions.reconcile(key, leads=False))
+
+    async def _reconcile(self, key: Key) -> float | None:
         function = self._cache.functions.get(*key)
         if seconds := self._cache.debouncer.left(key, function):
             return seconds
@@ -83,15 +102,16 @@ class FunctionReconciler:
             self._resolve_serving,
             self._await_replaced_input,
             self._decide_rollout,
+            self._choose_alias,
             self._provision,
             self._assign,
             self._publish_status,
+            self._release,
             self._reconcile_finalizer,
             self._collect_revisions,
         )
 
-    async def follow(self, key: Key) -> float | None:
-        """In place of `reconcile` while another leads: serves what the status names, and writes nothing."""
+    async def _follow(self, key: Key) -> float | None:
         function = self._cache.functions.get(*key)
         if function is None or function.metadata.deletion_timestamp:
             self._forget(key)
@@ -101,13 +121,13 @@ class FunctionReconciler:
         )
 
     async def _run(self, function: Function, *phases: Callable[[_Pass], Awaitable[None]]) -> float | None:
-        state = _Pass(function, self._fleet.scaler(function.metadata))
+        state = _Pass(function, self._fleet.scaler(function.metadata), serving_alias=function.status.serving_alias)
         for phase in phases:
             await phase(state)
             if state.done:
                 break
         recheck = state.provision and self._provisioner.recheck_after(function.key, state.provision)
-        return min(filter(None, (state.requeue_after, recheck)), default=None)
+        return _soonest(state.requeue_after, recheck)
 
     async def _resolve_target(self, state: _Pass) -> None:
         state.target = await self._revisions.target(state.function)
@@ -144,20 +164,34 @@ class FunctionReconciler:
         _restore_results(state.scaler, state.function, [plan for plan in (target.plan, state.serving) if plan])
         if not state.serving_exists:
             status = structs.replace(status, serving_revision="", loaded_revision="")
-        state.rollout = rollout.decide(status, target.name, state.scaler.results)
+        is_held = state.serving is not None and self._releases.holds_back(state.function)
+        state.rollout = rollout.decide(status, "" if is_held else target.name, state.scaler.results)
         if target.plan and state.rollout.serving == target.name:
             state.serving, state.serving_blocked = target.plan, None
         elif state.serving is None:
             state.serving_blocked = state.serving_blocked or target.blocked
 
+    async def _choose_alias(self, state: _Pass) -> None:
+        """When canaries end, the alias keeps the calls until the function's own code has a worker for them."""
+        if canary_policy(state.function):
+            state.serving_alias = self._releases.serving_alias(state.function)
+        elif state.serving_alias:
+            has_loaded = state.rollout.serving == state.rollout.loaded == state.target.name
+            if has_loaded and state.scaler.ready_workers and not state.rollout.needs_trial:
+                state.serving_alias = ""
+            elif has_loaded:
+                state.requeue_after = LEAVING_POLL_SECONDS
+
     async def _provision(self, state: _Pass) -> None:
-        state.provision = self._provisioner.provision(state.function, state.serving)
+        state.provision = None if state.is_bypassed else self._provisioner.provision(state.function, state.serving)
+        if state.is_bypassed:
+            self._provisioner.forget(state.function.key)
 
     async def _assign(self, state: _Pass) -> None:
         target, serving = state.target, state.serving
         trial = target.plan if state.rollout.needs_trial else None
         if trial and serving and target.name == target.latest and not state.function.spec.provisioned_concurrency:
-            state.deferred = state.scaler.idle and _can_defer(trial, serving)
+            state.deferred = state.scaler.idle and not state.serving_alias and _can_defer(trial, serving)
         self._assign_to_scaler(state, trial, str(state.serving_blocked or ""))
 
     async def _assign_from_status(self, state: _Pass) -> None:
@@ -182,6 +216,8 @@ class FunctionReconciler:
             conditions.append(
                 provisioned_condition(state.provision, workers, ready.message * (ready.status == "False"))
             )
+        tool = await self._cache.tools.reconcile(function, decision, results, (target.plan, state.serving))
+        conditions += tool.conditions
         written = await publish(
             self._store,
             FUNCTION,
@@ -189,17 +225,22 @@ class FunctionReconciler:
             conditions,
             drop=_OPTIONAL_CONDITIONS,
             serving_revision=decision.serving,
+            serving_alias=state.serving_alias,
             serving_style=function.status.serving_style if served is None else "app" if served.is_app else served.style,
             latest_revision=target.latest or function.status.latest_revision,
             loaded_revision=decision.loaded,
             load_error=next(load_errors, LoadFailure()),
             rollback=target.rollback,
+            tool=tool.status,
             start_seconds=self._start_seconds(state, ready),
             provisioned_spec_target=state.provision.wanted.workers if state.provision else 0,
             provisioned_target=state.provisioned,
             provisioned_ready=min(workers, state.provisioned),
         )
         state.done = written is not None  # our copy is stale, and the write causes another pass
+
+    async def _release(self, state: _Pass) -> None:
+        await self._releases.reconcile(state.function)
 
     async def _reconcile_finalizer(self, state: _Pass) -> None:
         await self._set_finalizer(state.function, self._settings.finalizer)
@@ -209,9 +250,16 @@ class FunctionReconciler:
 
     def _assign_to_scaler(self, state: _Pass, trial: RevisionPlan | None, error: str) -> None:
         """While a missing input may yet come back, calls wait and do not fail."""
-        state.requeue_after = grace = 0 if state.serving else self._grace_left(state, MISSING_INPUT_SECONDS)
-        error, provisioned = "" if grace else error, state.provisioned if state.serving else 0
-        state.scaler.assign(Assignment(state.serving, trial, state.deferred, error, bool(grace), provisioned))
+        serving = state.serving
+        grace = 0 if serving else self._grace_left(state, MISSING_INPUT_SECONDS)
+        state.requeue_after = grace or state.requeue_after
+        error, provisioned = "" if grace else error, state.provisioned if serving else 0
+        if state.is_bypassed:
+            serving, trial = (plan and plan.with_minimum(0) for plan in (serving, trial))
+            trial = serving if state.serving and trial and trial.identity == state.serving.identity else trial
+        elif state.serving_alias and serving and trial is None and state.requeue_after:
+            provisioned = max(provisioned, 1)
+        state.scaler.assign(Assignment(serving, trial, state.deferred, error, bool(grace), provisioned))
 
     def _start_seconds(self, state: _Pass, ready: Condition) -> int:
         """Time in which the code does not load, or a trial waits for a call, says nothing of how long a start takes."""
@@ -245,6 +293,7 @@ class FunctionReconciler:
             else:
                 found.append(condition("PackageReady", True, "PackageReady"))
         unhonoured = list(self._groups.unhonoured(serving.deployment or serving.pool)) if serving else []
+        unhonoured += serving.inputs.left_out if serving else ()
         if function.spec.podspec and function.spec.executor != "container":
             unhonoured.append("Only a container function has a podspec. Put it in the Environment's runtime.podspec.")
         if unhonoured:
@@ -276,6 +325,10 @@ class FunctionReconciler:
         self._provisioner.forget(key)
         self._input_missing_since.pop(key, None)
         self._deleted_since.pop(key, None)
+
+
+def _soonest(*delays: float | None) -> float | None:
+    return min(filter(None, delays), default=None)
 
 
 def _restore_results(scaler: BaseScaler, function: Function, plans: list[RevisionPlan]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fissile.model.conditions import condition
+from fissile.model.names import function_of
 from fissile.model.resources.function import Function
 from fissile.model.resources.provisioned import PROVISIONED, window_violations
 from fissile.model.schema.fields import Condition, Key
@@ -123,7 +124,7 @@ class Provisioner:
             self._shares[namespace] = windows.fair_shares(dict(sorted(asked.items())), limit)
         if (after := self._shares.get(namespace, asked)) is not before:
             for name in [name for name, share in after.items() if share != before.get(name)]:
-                self._cache.on_function((namespace, name))
+                self._cache.on_function((namespace, function_of(name)))
 
 
 def provisioned_condition(provision: Provision, ready: int, hindrance: str) -> Condition:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 import msgspec
 
 from fissile.kube.errors import AlreadyExists, NotFound
-from fissile.model import names, rollback
+from fissile.model import names, releases, rollback
 from fissile.model.archives import ForeignArchive
-from fissile.model.kinds import FUNCTION, PACKAGE, REVISION
+from fissile.model.kinds import FUNCTION, FUNCTION_VERSION, PACKAGE, REVISION
 from fissile.model.resources.environment import Environment
 from fissile.model.resources.function import Function, Rollback
 from fissile.model.resources.package import Package
 from fissile.model.resources.revision import SEQUENCE_ANNOTATION, Revision, RevisionSpec, revision_of
+from fissile.model.resources.version import FunctionVersion
 from fissile.services.context import Context
 from fissile.services.executor import rollout
 from fissile.services.executor.inputs import Blocked, of_pod, references, resolve, with_pod
@@ -70,6 +71,35 @@ class Revisions:
         revision = await self._cache.find(self._cache.revisions, function.metadata.namespace, name)
         return revision.spec if revision and revision.spec.function_uid == function.metadata.uid else None
 
+    async def of_version(
+        self, function: Function, version: FunctionVersion, *, creates: bool
+    ) -> tuple[str, RevisionSpec]:
+        """The name and the spec of its Revision. Raises Blocked."""
+        namespace, cache, spec = function.metadata.namespace, self._cache, version.spec
+        if blocked := eligibility.inadmissible(FUNCTION_VERSION, version):
+            raise blocked
+        # By the function's name, as one that comes from a backup has another uid.
+        revision = await cache.find(cache.revisions, namespace, version.revision)
+        if revision and revision.spec.function_name == spec.function_name:
+            return version.revision, revision.spec
+        if spec.revision or not creates:
+            raise Blocked("RevisionNotFound", f"Revision {version.revision} is gone.", temporary=not spec.revision)
+        # Fission's clients publish a snapshot, with a copy of its Package.
+        then = Function(metadata=function.metadata, spec=spec.snapshot)
+        environment = await cache.find(cache.environments, namespace, spec.snapshot.environment.name)
+        package = await cache.find(cache.packages, namespace, spec.snapshot.package.ref.name)
+        wanted = eligibility.latest_revision(then, environment, package)
+        eligibility.check_admission(then, environment)
+        if wanted.environment and spec.env_runtime_image:
+            runtime = msgspec.structs.replace(wanted.environment.runtime, image=spec.env_runtime_image)
+            frozen = msgspec.structs.replace(wanted.environment, runtime=runtime)
+            wanted = msgspec.structs.replace(wanted, environment=frozen)
+        is_own_package = spec.snapshot.package.ref.name != function.spec.package.ref.name
+        if package and not is_own_package and spec.package_digest not in ("", releases.code_digest(wanted)):
+            raise Blocked("PackageChanged", f"Package {package.metadata.name} no longer has this version's code.")
+        await self._create(function, wanted)
+        return wanted.name, wanted
+
     async def plan(self, function: Function, name: str, spec: RevisionSpec) -> RevisionPlan:
         """Reads the revision's Environment and inputs. Raises Blocked."""
         namespace, has_kubelet = function.metadata.namespace, self._context.platform.has_kubelet
@@ -88,7 +118,9 @@ class Revisions:
         sources = await self._cache.sources.read(namespace, references(spec.function))
         pods_own = await self._cache.sources.read(namespace, {(one.kind, one.name) for one in of_pod(spec)})
         # Without Kubernetes there are no volumes and no sidecars.
-        inputs = with_pod(resolve(spec.function, sources), of_pod(spec, main_only=not has_kubelet), pods_own)
+        inputs = with_pod(
+            resolve(spec.function, sources, spec.environment), of_pod(spec, main_only=not has_kubelet), pods_own
+        )
         urls = self._code_urls, self._context.platform.router_url
         return RevisionPlan(name, spec, function.metadata, environment, inputs, not has_kubelet, *urls)
 
@@ -109,6 +141,7 @@ class Revisions:
         if loaded == status.latest_revision and await self.make_newest(function, loaded):
             return
         in_use = {status.serving_revision, status.latest_revision, target, back.to, back.revision, back.instead_of}
+        in_use |= {version.revision for version in self._cache.versions_of(function.key)}
         for each in rollout.surplus(self._all(function), in_use, kept):
             with suppress(NotFound):
                 await self._store.delete(REVISION, *each.key, uid=each.metadata.uid)

@@ -1,7 +1,7 @@
 """The scaler and the fleet as the reconcilers see them, whether the workers are this process's or on runners."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -86,6 +86,7 @@ class BaseFleet(ABC, Generic[S]):
     def __init__(self) -> None:
         self._by_uid: dict[str, S] = {}
         self._by_key: dict[Key, S] = {}
+        self.on_demand: Callable[[Demand], None] = lambda _demand: None  # sees each report that has calls waiting
 
     def scaler(self, function: Metadata) -> S:
         if function.uid not in self._by_uid:

@@ -100,6 +100,8 @@ class Fleet(BaseFleet[Scaler]):
     async def report(self, demand: Demand) -> EndpointSet:
         """Records a router's demand, and holds the reply until it has something new for that router."""
         key = demand.namespace, demand.function
+        if demand.waiting:
+            self.on_demand(demand)
         async with move_on_after(HOLD_SECONDS):
             # A router's watch may be ahead of ours.
             while key not in self._by_key and demand.waiting:

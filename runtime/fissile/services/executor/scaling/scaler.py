@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import assert_never
 
 from fissile.base.aio import Deadline, Signal
@@ -284,6 +285,9 @@ class Scaler(BaseScaler):
         self.reconcile()
 
     def _record(self, plan: RevisionPlan, result: TrialResult) -> None:
+        if plan.spec.function.tool and not result.failed:
+            found = (each.signature for each in self._serving() if each.identity == plan.identity)
+            result = replace(result, signature=next(filter(None, found), ""))
         is_assigned = any(each.identity == plan.identity for each in self.assignment.plans)
         if is_assigned and self.results.get(plan.revision) != result:
             self.results[plan.revision] = result

@@ -15,9 +15,13 @@ from collections.abc import Callable, Sized
 from dataclasses import dataclass, field
 from time import monotonic
 
+from msgspec import structs
+
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background
+from fissile.http.heads import field as field_line
 from fissile.http.proxy.calls import Refusal
+from fissile.model.names import FUNCTION_UID, function_labels, function_of, qualifier_of
 from fissile.model.resources.function import Function
 from fissile.model.schema.fields import Key
 from fissile.protocol.capacity import Capacity, EndpointSet
@@ -56,7 +60,9 @@ class BackendDeps:
 
 class Backend:
     def __init__(self, function: Function, deps: BackendDeps) -> None:
-        self.key: Key = function.key
+        """`function` may stand for a version, as `FunctionVersion.as_function` describes."""
+        self.key: Key = function.metadata.namespace, function_of(function.metadata.name)
+        self.name, self.uid = function.metadata.name, function.metadata.uid
         self.running = self.ended = 0
         self.epoch = 0  # rises whenever the watch brings another serving revision
         self.revision = ""
@@ -74,17 +80,20 @@ class Backend:
         if sticky != (self._sticky.sticky if self._sticky else None):
             self._sticky = StickyPicker(sticky, self.endpoints) if sticky else None
             self._send_queued()
-        self.fields = function_fields(function.metadata)
+        own = function.metadata
+        self.fields = function_fields(structs.replace(own, name=self.key[1], uid=function_labels(own)[FUNCTION_UID]))
+        if version := qualifier_of(own.name):
+            self.fields += field_line(b"X-Fission-Function-Version", version.encode())
         serving, spec = function.status.serving_revision, function.call_settings
         style = function.status.serving_style if serving else "app" if spec.is_app else spec.style
         # A spec that is still on trial, or that failed it, says nothing about the workers that serve.
         if serving and serving == self._serving:
             self._set_style(style)
             return
-        self._timeout, self.is_fdk = spec.call_seconds, spec.is_fdk
+        self._timeout, self.is_fdk, self._streaming = spec.call_seconds, spec.is_fdk, spec.streaming
         self._set_style(style)
-        # Fn's timeout starts once a container has the call.
-        function_timeout = 0 if spec.is_fdk else max(spec.function_timeout, 0)
+        # Fn's timeout and a stream's limits start once a worker has the call.
+        function_timeout = 0 if spec.is_fdk or spec.streaming else max(spec.function_timeout, 0)
         self._queue_timeout = self._deps.waiting_seconds or function_timeout or spec.load_seconds
         if not self.revision or serving not in ("", self.revision):
             self.endpoints.slots, self._once_only = spec.slots, spec.once_only and spec.slots > 0
@@ -99,6 +108,10 @@ class Backend:
     @property
     def waiting(self) -> Sized:
         return self.queue.calls
+
+    @property
+    def call_seconds(self) -> float:
+        return self._timeout
 
     def can_serve_queue(self) -> bool:
         return not self._once_only and self._live_workers() > 0
@@ -120,6 +133,8 @@ class Backend:
         self._fail_all(failures.NO_FUNCTION)
 
     def admit(self, call: Call) -> None:
+        if self._streaming is not None and not call.take_streaming(self._streaming):
+            return
         sticky = self._sticky
         while (endpoint := self.endpoints.take() if sticky is None else sticky.take(call)) is not None:
             if self._send(call, endpoint):

@@ -43,6 +43,7 @@ class Reported(Protocol):
     """A function's Backend, as its reporter uses it."""
 
     key: Key
+    name: str  # with its version, if it runs one
     epoch: int
     running: int
     ended: int
@@ -139,7 +140,7 @@ class DemandReporter:
             router=self._router,
             sequence=self._sent,
             namespace=backend.key[0],
-            function=backend.key[1],
+            function=backend.name,
             waiting=waiting,
             running=backend.running,
             known=frozenset(endpoint.name for endpoint in endpoints),

@@ -7,6 +7,7 @@ worker that joins does not give the key a second writer.
 from hashlib import blake2b
 from urllib.parse import parse_qsl
 
+from fissile.http.server.request import Request
 from fissile.model.resources.state import Sticky
 from fissile.services.router.balancing.call import Call
 from fissile.services.router.balancing.endpoints import Endpoint, EndpointPicker
@@ -21,7 +22,7 @@ class StickyPicker:
     def take(self, call: Call) -> Endpoint | None:
         """None if the call must wait. One with no key takes any worker."""
         if (key := self._keys.get(call)) is None:
-            key = self._keys[call] = self._key_of(call)
+            key = self._keys[call] = key_of(self.sticky, call.request)
             call.at_end(lambda: self._forget(call))
         if not key:
             return self._endpoints.take()
@@ -49,9 +50,9 @@ class StickyPicker:
         listed = (one for one in endpoints.all() if (one.watched or one.offered) and not one.lost)
         return max(listed, key=lambda one: blake2b(one.name.encode() + key, digest_size=8).digest(), default=None)
 
-    def _key_of(self, call: Call) -> bytes:
-        request, name = call.request, self.sticky.name.encode()
-        if self.sticky.source == "header":
-            return request.get(name.lower()) or b""
-        pairs = parse_qsl(request.target.partition(b"?")[2].decode("latin-1"), encoding="latin-1")
-        return next((value.encode("latin-1") for found, value in pairs if found == self.sticky.name), b"")
+
+def key_of(sticky: Sticky, request: Request) -> bytes:
+    if sticky.source == "header":
+        return request.get(sticky.name.encode().lower()) or b""
+    pairs = parse_qsl(request.target.partition(b"?")[2].decode("latin-1"), encoding="latin-1")
+    return next((value.encode("latin-1") for found, value in pairs if found == sticky.name), b"")

@@ -61,6 +61,9 @@ class Acceptance:
     prefix: bytes = b""  # what a proxy in front has taken off that path
     is_trusted: bool = False  # the caller may read all the function's results anyway
     is_detached: bool = False  # Fn's way to ask
+    caller: bytes = b""  # who a guard has found the caller to be
+    version: str = ""  # as in its RouteTarget
+    qualifier: str = ""
     source: str = ""
     depth: int = 0
     reserved: int = 0  # bytes
@@ -115,6 +118,8 @@ class Acceptor:
             options,
             target.path,
             min(limit, self.fdk_request_bytes) if backend.is_fdk else limit,
+            version=target.version,
+            qualifier=target.qualifier,
         )
         return RouteTarget(acceptance, target.path, self._metrics, target.cors, target.observers, False), acceptance
 
@@ -217,12 +222,14 @@ class Acceptor:
             due=due,
             source=acceptance.source,
             dedup=acceptance.options.dedup,
+            qualifier=acceptance.qualifier and acceptance.version,
             terms=Terms(
                 created=now,
                 request_id=call.id.decode(),
                 method=request.method.decode(),
                 path=shown_path(call),
                 depth=acceptance.depth,
+                qualifier=acceptance.qualifier,
                 secret=secret,
                 caller=_caller(secret, acceptance, credentials) if acceptance.options.dedup else b"",
                 policy=policy,
@@ -264,7 +271,7 @@ def _respond(call: Call, acceptance: Acceptance, sent: Invocation, stored: Invoc
         or acceptance.is_trusted
         or hmac.compare_digest(stored.terms.caller, _caller(secret, acceptance, sent.credentials or b""))
     ):
-        location = acceptance.prefix + locations.make(acceptance.base, stored.id, secret)
+        location = acceptance.prefix + locations.make(acceptance.base, stored.id, secret, acceptance.caller)
         fields += b"Location: %b\r\n" % location
         document["location"] = location.decode(errors="replace")
     if acceptance.is_detached:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import monotonic
 
 from fissile.base.units import MIB
@@ -12,8 +12,8 @@ from fissile.http.proxy.calls import CANCELLABLE
 from fissile.http.server.streams import InnerRequest, ResponseCut
 from fissile.model.invoking import ATTEMPT_HEADER, DEPTH_HEADER, ID_HEADER
 from fissile.protocol.invocations import ID_PREFIX, Attempt
-from fissile.services.router.balancing.backends import Backends, TargetCache
-from fissile.services.router.balancing.call import Call, RouteTarget
+from fissile.services.router.balancing.backends import Backends, TargetCache, series_of
+from fissile.services.router.balancing.call import Call
 from fissile.services.router.fdk.gateway import FdkGateway
 from fissile.services.router.invocations.database import INLINE_BYTES, BodyTooLarge, Database, PayloadGone
 from fissile.services.router.invocations.retries import Ending, Verdict, retry_after
@@ -123,7 +123,8 @@ class Attempts:
 
     async def _exchange(self, attempt: OpenAttempt, request: InnerRequest, silent_seconds: float) -> Ending:
         if not self._start(attempt, request):
-            return _lost(attempt, "responded", failures.NO_FUNCTION.message)
+            missing = failures.NO_VERSION if attempt.invocation.qualifier else failures.NO_FUNCTION
+            return _lost(attempt, "responded", missing.message)
         head = await request.read_response(INLINE_BYTES, silent_seconds)
         call, later = attempt.call, retry_after(head.get(b"retry-after"), time.time()) if head.status >= 400 else 0
         if call is None:  # the gateway to FDKs has refused it
@@ -145,14 +146,14 @@ class Attempts:
 
     def _start(self, attempt: OpenAttempt, request: InnerRequest) -> bool:
         key, stored = attempt.invocation.key, attempt.invocation.request
-        if not (stored and (backend := self.backends.get(key))):
+        if not (stored and self.backends.get(attempt.invocation.target)):
             return False
-        target = self._by_name[key]
+        target = self._by_name.pick(attempt.invocation.target, request)
+        backend = target.backend
         if stored.route:  # its route's series, which a canary reads, if it still has them
-            metrics = self.backends.metrics.find((*key, stored.route))
-            target = RouteTarget(
-                backend, stored.route, target.metrics if metrics is None else metrics, None, target.observers, False
-            )
+            target = replace(target, path=stored.route, shows_details=False)
+            if (metrics := self.backends.metrics.find(series_of(target))) is not None:
+                target = replace(target, metrics=metrics)
         if backend.is_fdk:
             self.fdk.take(request, target, prepare=attempt.on_call)
             return True

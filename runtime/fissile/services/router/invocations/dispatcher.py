@@ -185,7 +185,7 @@ class Dispatcher:
             self._end(attempt, lambda now: retries.give_up(call, reason, now))
             return
         try:
-            ending = await self.attempts.make(attempt, self.timeout_of(call.key))
+            ending = await self.attempts.make(attempt, self.timeout_of(call.target))
         except Exception:
             log.exception("an attempt failed unexpectedly", extra={"invocation": call.id})
             ending = Ending("interrupted", "the router failed; its log says why")

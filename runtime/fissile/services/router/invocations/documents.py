@@ -10,6 +10,7 @@ from typing import Any
 from fissile.model.conditions import timestamp
 from fissile.model.schema.fields import Json
 from fissile.protocol.invocations import ID_PREFIX, Description, Status
+from fissile.protocol.request_ids import request_id_of
 from fissile.state.records import Invocation
 
 # Headers that are kept, as a retry needs them, and whose names suggest a secret.
@@ -27,6 +28,7 @@ def description(call: Invocation) -> Description:
     shown = _public(call)
     if last and last.error and progress.error.startswith("the function responded"):
         shown["error"] = last.error
+    log_id = (last and last.request_id) or terms.request_id
     return Description(
         **shown,
         namespace=call.namespace,
@@ -35,7 +37,8 @@ def description(call: Invocation) -> Description:
         trigger=call.source,
         method=terms.method,
         path=terms.path,
-        request_id=(last and last.request_id) or terms.request_id,
+        request_id=request_id_of(log_id.encode()).decode(),
+        log_id=log_id,
         depth=terms.depth,
         reason=progress.reason,
         history=progress.history,
@@ -65,6 +68,7 @@ def envelope(call: Invocation) -> Json:
         "version": "1.0",
         "namespace": call.namespace,
         "function": call.function,
+        **({"functionVersion": call.qualifier} if call.qualifier else {}),
         "method": call.terms.method,
         "path": path,
         "query": query,

@@ -88,6 +88,12 @@ def _record(call: Call, invocation_id: str, kind: Kind, source: str) -> Invocati
         state="succeeded" if has_succeeded else "failed",
         due=attempt.started_at + attempt.seconds,
         source=source,
-        terms=Terms(created=attempt.started_at, request_id=request_id, method=method, path=shown_path(call)),
+        terms=Terms(
+            created=attempt.started_at,
+            request_id=request_id,
+            method=method,
+            path=shown_path(call),
+            qualifier=call.route_target.qualifier,
+        ),
         progress=Progress(attempts=1, history=[attempt], error=error),
     )

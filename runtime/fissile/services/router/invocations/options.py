@@ -14,10 +14,18 @@ MAX_DEDUP_BYTES = 1024
 
 _RESPOND_ASYNC = re.compile(rb"(?:^|,)[ \t]*respond-async[ \t]*(?=[,;]|$)", re.I)
 _PREFER = re.compile(rb"^prefer:[ \t]*([^\r]*)\r\n", re.I | re.M)
-_CREDENTIAL = re.compile(rb"^(?:(?:proxy-)?authorization|cookie|x-api-key|x-auth-token):[^\n]*\n", re.I | re.M)
+_CREDENTIAL = re.compile(
+    rb"^(?:(?:proxy-)?authorization|cookie|x-api-key|x-auth-token|x-fissile-c(?:aller|laims)):[^\n]*\n", re.I | re.M
+)
 # Each attempt has its own, or they have been acted on.
 _not_stored = FieldFilter(
-    [b"x-fission-full-url", b"x-fission-request-id", b"x-fission-invoke-mode", b"x-fission-dedup-key"],
+    [
+        b"x-fission-full-url",
+        b"x-fission-request-id",
+        b"x-fissile-log-id",
+        b"x-fission-invoke-mode",
+        b"x-fission-dedup-key",
+    ],
     prefixes=[b"x-fission-invocation-"],
 )
 
@@ -55,7 +63,7 @@ def split_credentials(fields: bytes) -> tuple[bytes, bytes]:
     fields, lower = _not_stored(fields), fields.lower()
     if b"respond-async" in lower:  # an app that knows the preference must not put the work off again
         fields = _PREFER.sub(_without_respond_async, fields)
-    if not (b"auth" in lower or b"cookie" in lower or b"-key" in lower):
+    if not (b"auth" in lower or b"cookie" in lower or b"-key" in lower or b"x-fissile-c" in lower):
         return fields, b""
     return _CREDENTIAL.sub(b"", fields), b"".join(_CREDENTIAL.findall(fields))
 

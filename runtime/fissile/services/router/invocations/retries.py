@@ -51,7 +51,7 @@ def policy_of(given: InvocationConfig | None, default_attempts: int = config.DEF
 
 
 def _name(destination: Destination) -> str:
-    return destination.function.name if destination.function else ""
+    return destination.function.target if destination.function else ""
 
 
 def retry_after(value: bytes | None, now: float) -> float:
@@ -135,6 +135,7 @@ def destination_of(
         "responseContext": {"statusCode": response.status, "truncated": response.body.size > len(response.body.data)},
         "responsePayload": _base64(response.body.data),
     }
+    name, _, qualifier = name.partition(":")
     body, now, its_policy = json.dumps(document).encode(), call.due, policy_for(name)
     return Invocation(
         id=new_id(now),
@@ -144,12 +145,14 @@ def destination_of(
         state="queued",
         due=now,
         source=f"function/{call.function}",
+        qualifier=qualifier,
         terms=Terms(
             created=now,
             request_id=terms.request_id,
             method="POST",
             path="/",
             depth=terms.depth + 1,
+            qualifier=qualifier,
             policy=its_policy,
         ),
         progress=Progress(deadline=now + its_policy.max_age),

@@ -41,6 +41,7 @@ class Invocations:
     ) -> None:
         self.database = database = attempts.database
         self.history, self.functions, self._background = history, functions, background
+        self._backends = attempts.backends
         self.statistics = MinuteCounts(database, responses.metrics)
         self.polls = LongPolls(polls=not database.is_private)
         self._policy = lru_cache(4096)(self._read_policy)
@@ -123,5 +124,5 @@ class Invocations:
         return async_limit(self.capacity(key), self.database.settings)
 
     def _timeout(self, key: Key) -> float:
-        function = self.functions.get(*key)
-        return function.call_settings.call_seconds if function else 60
+        backend = self._backends.get(key)
+        return backend.call_seconds if backend else 60

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from msgspec import structs
 
+from fissile.model.names import function_of
 from fissile.protocol.invocations import BUCKETS, Statistics
 from fissile.services.router.invocations.database import Database
 from fissile.services.router.metrics import ByMethod, Histogram, RouterMetrics, SeriesKey
@@ -53,7 +54,7 @@ class MinuteCounts:
             }
 
     def _collect(self, series_key: SeriesKey, series: ByMethod) -> None:
-        namespace, function, _ = series_key
+        namespace, function = series_key[0], function_of(series_key[1])
         for metrics in series.values() if function else ():
             for status, histogram in metrics.to_head.items():
                 if (stored := metrics.stored.get(status, _NONE)).counts == histogram.counts:

@@ -1,4 +1,4 @@
-"""The internal listener: `/fission-function/<namespace>/<name>[/subpath]`, for triggers and for `fn test`.
+"""The internal listener: `/fission-function/NAMESPACE/NAME[:ALIAS][/subpath]`, for triggers and for `fn test`.
 
 It also leads to the API.
 """
@@ -35,7 +35,7 @@ from fissile.services.router.messages.forwarding import HeaderPolicy
 from fissile.services.router.messages.responses import LocalResponses
 from fissile.settings.router import RouterSettings
 
-_NAME = rb"[-.a-z0-9]{1,253}(?![^/?])"
+_NAME = rb"[-.a-z0-9]{1,253}(?::[-.a-z0-9]{1,253})?(?![^/?])"
 _TARGET = re.compile(rb"%b(%b)(?:/(%b))?" % (INTERNAL_PREFIX.encode(), _NAME, _NAME))
 _API = (*PREFIXES, FISSIONS_PREFIX)
 _SOURCE = re.compile(rb"(timer|watch|queue)/[-.a-z0-9]{1,253}")
@@ -94,6 +94,11 @@ class InternalListener:
         else:
             self._start(request, *found, is_trigger, self._unsigned)
 
+    def function_of(self, target: bytes) -> Key | None:
+        """The function that a call by name is for, whatever its alias."""
+        found = self._find(target)
+        return found and _bare(found[0])
+
     def take_signed(self, request: Request) -> None:
         signed = signature_of(request, time.time())
         if signed is None:
@@ -141,7 +146,7 @@ class InternalListener:
         found = self._find(request.target)
         if found is None:
             self.responses.not_found(request)
-        elif not self.verifier.accepts(signed, body_sha256, found[0]):
+        elif not self.verifier.accepts(signed, body_sha256, _bare(found[0])):
             self.responses.unsigned(request)
         else:
             self._start(request, *found, True, self._signed, held)
@@ -153,9 +158,9 @@ class InternalListener:
             return None
         # Fission leaves out the namespace `default`, so `/a/b` is also function `a` with the subpath `/b`.
         key, end = ("default", found[1].decode()), found.end(1)
-        if found[2]:
+        if found[2] and b":" not in found[1]:
             in_full = found[1].decode(), found[2].decode()
-            if self.backends.get(in_full) or in_full[0] == "default" or not self.backends.get(key):
+            if self.backends.get(_bare(in_full)) or in_full[0] == "default" or not self.backends.get(key):
                 key, end = in_full, found.end(2)
         return key, b"/" + target[end:].removeprefix(b"/")
 
@@ -177,14 +182,19 @@ class InternalListener:
             is_stored = isinstance(route_target.backend, Acceptance)  # nobody waits for it
             self._send(request, route_target, target, True, b"" if is_stored else extra, prepare, 0)
 
+    def start_tool(self, request: Request, key: Key, targets: TargetCache, extra: bytes) -> None:
+        """A call from /mcp. `extra` holds header lines that no caller could send."""
+        if route_target := self._target(request, key, targets, "", 0):
+            self._send(request, route_target, b"/", True, extra, None, 0)
+
     def _target(self, request: Request, key: Key, targets: TargetCache, source: str, depth: int) -> RouteTarget | None:
         """None if the request has been responded to."""
         if self.backends.get(key) is None:
-            self.responses.fail(request, failures.NO_FUNCTION)
+            self.responses.fail(request, failures.NO_VERSION if ":" in key[1] else failures.NO_FUNCTION)
             return None
         if not _is_async(request):
-            return targets[key]
-        if not (diverted := self.invocations.acceptor.divert(request, targets[key])):
+            return targets.pick(key, request)
+        if not (diverted := self.invocations.acceptor.divert(request, targets.pick(key, request))):
             return None
         route_target, acceptance = diverted
         acceptance.source, acceptance.depth, acceptance.is_trusted = source, depth, targets is self._signed
@@ -217,6 +227,10 @@ class InternalListener:
         if prepare:
             prepare(call)
         backend.admit(call)
+
+
+def _bare(key: Key) -> Key:
+    return key[0], key[1].partition(":")[0]
 
 
 def _is_async(request: Request) -> bool:

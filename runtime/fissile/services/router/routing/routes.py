@@ -1,15 +1,14 @@
 """The routes, kept in step with the triggers and with which functions exist."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Collection, Mapping
-from itertools import accumulate
-from random import randrange
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 from urllib.parse import urlencode
 
 from fissile.base.errors import UserError
 from fissile.control.informer import Informer, latest
 from fissile.http.heads import field, field_value
+from fissile.http.server.request import Request
+from fissile.model.names import function_of
 from fissile.model.path_templates import PathTemplate, parse_template
 from fissile.model.resources.httptrigger import HTTPTrigger, HTTPTriggerSpec, route_error, weights_of
 from fissile.model.routes.admission import Admission
@@ -17,8 +16,9 @@ from fissile.model.routes.claims import RouteClaim, route_claim
 from fissile.model.routes.host_owners import HostPolicy
 from fissile.model.schema.fields import UNSUPPORTED_FIELD, Key
 from fissile.model.schema.rules import ResourceError
-from fissile.services.router.balancing.backends import Backends
+from fissile.services.router.balancing.backends import Backends, series_of
 from fissile.services.router.balancing.call import RouteTarget
+from fissile.services.router.balancing.weighted import Weighted
 from fissile.services.router.messages import paths
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.headers import parameter_name
@@ -40,10 +40,12 @@ class Route:
     """A trigger's route. If it is not valid or has no function, it has no targets, and still keeps its URLs."""
 
     __slots__ = (
-        "_bounds",
+        "_choice",
         "cors",
         "error",
         "is_async",
+        "is_guarded",
+        "key",
         "lambda_line",
         "missing",
         "parameter_lines",
@@ -52,8 +54,10 @@ class Route:
         "unsupported",
     )
 
-    def __init__(self, spec: HTTPTriggerSpec, template: PathTemplate, unsupported: str = "") -> None:
-        self.spec = spec
+    def __init__(
+        self, spec: HTTPTriggerSpec, template: PathTemplate, unsupported: str = "", key: Key = ("", "")
+    ) -> None:
+        self.key, self.spec, self.is_guarded = key, spec, spec.is_guarded
         self.unsupported = unsupported
         self.is_async = spec.invocation_mode == "async"
         # With a %b for the value of each of the template's variables.
@@ -62,20 +66,19 @@ class Route:
         shape = {"names": " ".join(one.name for one in template.variables), "url": "" if spec.prefix else spec.path}
         self.lambda_line = field(b"X-Fissile-Route", urlencode(shape).encode())
         self.error = ResourceError(UNSUPPORTED_FIELD, unsupported) if unsupported else route_error(spec)
-        self.cors = Cors(spec.cors_config, spec.all_methods) if spec.cors_config and not self.error else None
+        self.cors = (
+            Cors(spec.cors_config, spec.all_methods, spec.auth_type) if spec.cors_config and not self.error else None
+        )
         self.targets: list[RouteTarget | MissingTarget] = []
         self.missing: list[str] = []
-        self._bounds: list[int] = []
+        self._choice: Weighted[RouteTarget | MissingTarget] = Weighted()
 
-    def set_targets(self, targets: Mapping[str, RouteTarget | MissingTarget]) -> None:
-        weights = {name: weight for name, weight in weights_of(self.spec).items() if weight > 0}
-        self.missing = sorted(name for name in weights if not isinstance(targets.get(name), RouteTarget))
-        names = [] if self.error else [name for name in weights if name in targets]
-        self.targets = [targets[name] for name in names]
-        self._bounds = list(accumulate(weights[name] for name in names))
+    def set_targets(self, choice: Weighted[RouteTarget | MissingTarget], missing: list[str]) -> None:
+        self._choice, self.missing = choice, missing
+        self.targets = [] if self.error else choice.targets
 
-    def pick(self) -> RouteTarget | MissingTarget:
-        return self.targets[bisect_right(self._bounds, randrange(self._bounds[-1]))]
+    def pick(self, request: Request | None = None) -> RouteTarget | MissingTarget:
+        return self._choice.pick(request)
 
 
 class Destination(NamedTuple):
@@ -96,7 +99,7 @@ class Routes:
         """Called with each trigger whose conditions may have changed."""
         self._backends, self._metrics = backends, backends.metrics
         self._series_keys: dict[Key, list[SeriesKey]] = {}
-        self._using = triggers.index(lambda trigger: [(trigger.key[0], name) for name in weights_of(trigger.spec)])
+        self._using = triggers.index(lambda one: [(one.key[0], function_of(name)) for name in weights_of(one.spec)])
         triggers.subscribe(self._on_trigger)
         backends.subscribe(self._on_function)
 
@@ -158,14 +161,18 @@ class Routes:
     def _update_targets(self, key: Key) -> None:
         namespace, former = key[0], self._series_keys.pop(key, [])
         if entry := self.table.get(key):
-            route, targets = entry.route, dict[str, RouteTarget | MissingTarget]()
-            for name in weights_of(route.spec):
-                if self._backends.get((namespace, name)):
-                    targets[name] = self._backends.make_target((namespace, name), route.spec.path, route.cors)
-                elif route.spec.function_ref.type != "name":
-                    targets[name] = MissingTarget(self._metrics.hold((namespace, name, route.spec.path)))
-            self._series_keys[key] = [(namespace, name, route.spec.path) for name in targets]
-            route.set_targets(targets)
+            route, reference, held, missing = entry.route, entry.route.spec.function_ref, [], []
+            targets: list[tuple[RouteTarget | MissingTarget, int]] = []
+            for name, weight in weights_of(route.spec).items():
+                made = self._backends.make_targets((namespace, name), route.spec.path, route.cors)
+                targets += [(target, weight * share) for target, share in made]
+                held += [series_of(target) for target, _ in made]
+                missing += [name] if weight > 0 and not made else []
+                if not made and reference.type != "name":
+                    held.append((namespace, name, route.spec.path))
+                    targets.append((MissingTarget(self._metrics.hold(held[-1])), weight * 100))
+            self._series_keys[key] = held
+            route.set_targets(Weighted(targets, self._backends.sticky((namespace, reference.name))), sorted(missing))
         for series_key in former:
             self._metrics.release(series_key)
 
@@ -191,7 +198,10 @@ def _compile(trigger: HTTPTrigger, before: Entry[Route] | None) -> tuple[RouteCl
     else:
         try:
             template = parse_template(spec.path)
-            route, pattern = Route(spec, template, trigger.unsupported), Pattern(template, is_prefix=bool(spec.prefix))
+            route, pattern = (
+                Route(spec, template, trigger.unsupported, trigger.key),
+                Pattern(template, is_prefix=bool(spec.prefix)),
+            )
         except UserError:
             return route_claim(trigger, None), None
     claim = route_claim(trigger, pattern.paths)

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from fissile.base.errors import UserError
+from fissile.cli.common import versioning
 from fissile.cli.common.calling import Request, send, suffix_of
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
@@ -17,6 +18,8 @@ commands = Commands(flags.FUNCTION_NAMESPACE)
     "test",
     "Call a Function by name, with no route. The reply's body goes to stdout, and a status from 400 up exits 1.",
     flags.NAME,
+    versioning.ALIAS,
+    versioning.VERSION,
     Flag("method", "The method", values.choice(*METHODS), default="GET"),
     Flag("header/-H", "NAME:VALUE", values.header, repeat=True),
     Flag("body/-b", "The body"),
@@ -31,7 +34,7 @@ commands = Commands(flags.FUNCTION_NAMESPACE)
 )
 def test(call: Invocation) -> int:
     request = Request(call["method"], suffix_of(call["subpath"] or "", call["query"]), _headers(call), _body(call))
-    return send(call, call["name"], request, is_async=call["async"])
+    return send(call, versioning.chosen(call), request, is_async=call["async"])
 
 
 def _headers(call: Invocation) -> dict[str, str]:

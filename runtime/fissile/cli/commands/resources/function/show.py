@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from fissile.base.errors import UserError
-from fissile.cli.common import pods
+from fissile.cli.common import pods, versioning
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output
 from fissile.cli.framework.command import Invocation
@@ -13,8 +13,10 @@ from fissile.client.api import view
 from fissile.kube.errors import Forbidden
 from fissile.model import rollback
 from fissile.model.kinds import FUNCTION, PACKAGE, REVISION, TRIGGER_KINDS
+from fissile.model.resources.alias import described
 from fissile.model.resources.function import Function
 from fissile.model.resources.revision import Revision
+from fissile.model.resources.version import FunctionVersion
 from fissile.model.schema.kind import readiness
 
 LOG_LINES = 12
@@ -26,12 +28,15 @@ commands = ResourceCommands(FUNCTION, flags.FUNCTION_NAMESPACE)
     "describe",
     "Show a Function's state on one screen: what is wrong, its workers, its triggers and its last output.",
     flags.NAME,
+    versioning.VERSION,
 )
 def describe(call: Invocation) -> None:
     from fissile.cli.common import logs
     from fissile.client.inspect.waiter import function_progress
 
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
+    for version in versioning.chosen_versions(call):
+        return _describe_version(call, function, version)
     serving = call.api.read(REVISION, call.namespace, function.status.serving_revision)
     state, message = function_progress(call.api, *function.key)
     done = rollback.notice(function) or "Its present spec and code serve."
@@ -43,6 +48,7 @@ def describe(call: Invocation) -> None:
         f"{one.type}={one.status} {one.reason} {one.message}".splitlines()[0] for one in function.status.conditions
     )
     _section("Conditions", "\n".join(first_lines))
+    _section("Aliases", "\n".join(_aliases(call, function)))
     _section("Triggers", "\n".join(_triggers(call, function)) or "None. `fissile fn test` calls it by name.")
     periods, failures = _history(call, call["name"])
     _section("Calls", "\n".join([*_calls(call, function), *periods]))
@@ -54,18 +60,50 @@ def describe(call: Invocation) -> None:
     more = [f"and {len(workers) - 5} more"] if len(workers) > 5 else []
     _section("Workers", "\n".join([*workers[-5:], *more]) or "None. The next call starts one.")
     _section("Last output", logs.excerpt(call, call["name"], LOG_LINES))
+    return None
+
+
+def _describe_version(call: Invocation, function: Function, version: FunctionVersion) -> None:
+    spec, name = version.spec, version.metadata.name
+    facts = [f"Revision {version.revision}, published {spec.published_at}", f"Code {spec.package_digest}"]
+    facts += [spec.env_runtime_image and f"Runtime {spec.env_runtime_image}", version.description]
+    _section(f"Version {'/'.join(version.key)}", "\n".join(filter(None, facts)))
+    _section(
+        "Conditions",
+        "\n".join(f"{one.type}={one.status} {one.reason} {one.message}" for one in version.status.conditions),
+    )
+    _section("Aliases", "\n".join(_aliases(call, function, name)))
+    workers = map(pods.summary, pods.of_versions(call, call["name"], [version]))
+    _section("Workers", "\n".join(workers) or "None. The next call starts one.")
+
+
+def _aliases(call: Invocation, function: Function, version: str = "") -> Iterator[str]:
+    from fissile.client import releases
+
+    for alias in releases.aliases_in(call.api, *function.key):
+        if not version or version in alias.shares:
+            ready, is_serving = alias.status.condition("Ready"), alias.alias == function.status.serving_alias
+            error = f"{ready.reason}: {ready.message}" if ready and ready.status != "True" else ""
+            parts = alias.alias, described(alias.shares), "(takes the calls that name no alias)" * is_serving, error
+            yield "  ".join(filter(None, parts))
 
 
 commands.add_list()
 
 
-@commands.add("get", "Print the code that a Function serves.", flags.NAME)
+@commands.add("get", "Print the code that a Function serves.", flags.NAME, versioning.VERSION)
 def get(call: Invocation) -> None:
     from fissile.cli.commands.resources.package import download
     from fissile.client.packaging import archives
 
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
-    serving = call.api.read(REVISION, call.namespace, function.status.serving_revision)
+    versions = versioning.chosen_versions(call)
+    revision = versions[0].revision if versions else function.status.serving_revision
+    serving = (
+        view(REVISION, call.api.get(REVISION, call.namespace, revision))
+        if versions
+        else call.api.read(REVISION, call.namespace, revision)
+    )
     if (serving.spec.function if serving else function.spec).executor == "container":
         raise UserError(
             f"Function {call['name']!r} is a container and has no code.", "See `fissile fn getmeta -o yaml`."
@@ -75,7 +113,7 @@ def get(call: Invocation) -> None:
         download(call, name, "deployment")
         return
     package = call.api.read(PACKAGE, call.namespace, name)
-    if package and package.spec.deployment != serving.spec.code:
+    if package and not versions and package.spec.deployment != serving.spec.code:
         output.say(
             f"This is the code of revision {serving.metadata.name}, which serves. Package {name!r} holds other code."
         )
@@ -85,10 +123,10 @@ def get(call: Invocation) -> None:
 commands.add_get("getmeta")
 
 
-@commands.add("pods/pod/po", "List a Function's workers.", flags.NAME)
+@commands.add("pods/pod/po", "List a Function's workers.", flags.NAME, versioning.ALIAS, versioning.VERSION)
 def list_pods(call: Invocation) -> None:
     call.api.get(FUNCTION, call.namespace, call["name"])
-    pods.show(pods.of_function(call, call["name"]))
+    pods.show(pods.of_versions(call, call["name"], versioning.chosen_versions(call)))
 
 
 @commands.add("delete", "Delete a Function. Its Package and its triggers stay.", flags.NAME, flags.IGNORE_NOT_FOUND)

@@ -1,0 +1,36 @@
+"""A project's settings for versions and canaries, as fields of its Function. No I/O."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import structs
+
+from fissile.model.resources.versioning import CanaryPolicy
+from fissile.model.schema.fields import Json
+
+if TYPE_CHECKING:
+    from fissile.client.deploy.config import Config
+
+CANARY = "canary"
+PLACES = {
+    "versioning": [("versioning", "mode")],
+    "retain_versions": [("versioning", "retain")],
+    CANARY: [("versioning", "canary")],
+}
+
+
+def of_config(config: "Config") -> Json:
+    """None is undeclared. Any of a canary's settings asks for one, unless `canary` is false."""
+    given = {
+        "step": config.canary_step,
+        "interval": config.canary_interval and f"{config.canary_interval}s",
+        "threshold": config.canary_threshold,
+        "minCalls": config.canary_min_calls,
+    }
+    given = {name: value for name, value in given.items() if value is not None}
+    defaults = {one.encode_name: one.default for one in structs.fields(CanaryPolicy)}
+    is_wanted = bool(given) or None if config.canary is None else config.canary
+    return {
+        "versioning": config.versioning,
+        "retain_versions": config.retain_versions,
+        CANARY: is_wanted and defaults | given,
+    }

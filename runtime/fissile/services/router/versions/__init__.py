@@ -1,0 +1,1 @@
+"""What the routers do for versions and aliases, beyond sending calls to them."""
