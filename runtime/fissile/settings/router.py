@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from fissile.base.errors import UserError
 from fissile.model import kinds
+from fissile.model.names import ROUTERS_LEASE
 from fissile.model.resources.route_config import PARENT_FORM, PARENT_PATTERN
 from fissile.model.routes.gateway import HTTP_ROUTE
 from fissile.model.schema.fields import DNS_LABEL, DNS_SUBDOMAIN
@@ -148,10 +149,17 @@ ROUTER = Role(
     settings=[RouterSettings, InvocationSettings],
     keys=["agent", "demand", "invoke", "state"],
     served_rules=[
-        *allow(READ, kinds.FUNCTION, kinds.HTTP_TRIGGER, kinds.POD),
-        *allow("patch", kinds.HTTP_TRIGGER, sub="status"),
+        *allow(READ, kinds.FUNCTION, kinds.HTTP_TRIGGER, kinds.API_KEY, kinds.POD),
+        *allow(READ, kinds.FUNCTION_ALIAS),
+        *allow(f"{READ} delete", kinds.FUNCTION_VERSION),
+        *allow("list", kinds.CANARY, kinds.TIME_TRIGGER, kinds.QUEUE_TRIGGER, kinds.WATCH_TRIGGER),  # may name one
+        *allow("patch", kinds.FUNCTION_ALIAS, sub="status"),
+        *allow("patch", kinds.HTTP_TRIGGER, kinds.API_KEY, sub="status"),
     ],
-    install_rules=allow(f"{READ} {WRITE}", kinds.INGRESS, HTTP_ROUTE),
+    install_rules=[
+        *allow(f"{READ} {WRITE}", kinds.INGRESS, HTTP_ROUTE),
+        *allow("get patch", kinds.LEASE, names=[ROUTERS_LEASE]),
+    ],
     singleton=True,  # for the routes' status and Ingresses; every replica serves calls
     nodes=("all", "lb"),
 )
