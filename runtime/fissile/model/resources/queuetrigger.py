@@ -9,7 +9,13 @@ from msgspec import Meta, field
 from fissile.model.pods.safety import unsafe_pod
 from fissile.model.resources.delivery import VALID_MODE, is_async
 from fissile.model.resources.queue_parameters import metadata_violations
-from fissile.model.resources.references import FUNCTION_COLUMN, NAMES_A_FUNCTION, called_functions, platform_secret
+from fissile.model.resources.references import (
+    FUNCTION_COLUMN,
+    NAMES_A_FUNCTION,
+    NAMES_ONE_QUALIFIER,
+    called_functions,
+    platform_secret,
+)
 from fissile.model.schema.fields import FunctionRef, Json, PodSpec, Resource, Status, Value
 from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
 from fissile.model.schema.rules import AdmissionRule, Violation, quoted
@@ -106,6 +112,7 @@ QUEUE_TRIGGER = Kind(
     MessageQueueTrigger,
     rules=(
         NAMES_A_FUNCTION,
+        NAMES_ONE_QUALIFIER,
         AdmissionRule(
             "The broker type and topics are valid, and credentials are in the Secret, not in `metadata`.",
             _queue_violations,
@@ -128,7 +135,7 @@ QUEUE_TRIGGER = Kind(
         *READY_COLUMNS,
     ),
     columns={
-        "FUNCTION": lambda one: one.spec.function_ref.name if one.spec.function_ref else "",
+        "FUNCTION": lambda one: one.spec.function_ref.target if one.spec.function_ref else "",
         "TYPE": lambda one: one.spec.message_queue_type,
         "TOPIC": lambda one: one.spec.topic,
         "RESPONSE_TOPIC": lambda one: one.spec.resp_topic,

@@ -12,6 +12,7 @@ from fissile.http.heads import FieldFilter
 from fissile.http.server.request import Request
 from fissile.http.server.streams import InnerRequest, ResponseCut
 from fissile.model import invoking
+from fissile.model.names import function_of
 from fissile.model.schema.fields import Key
 from fissile.protocol.gateway import MAX_BODY_BYTES
 from fissile.protocol.invocations import ID_PREFIX
@@ -51,7 +52,7 @@ class CallsApi:
         self._batch = WriteBatch(asyncio.get_running_loop())
 
     def routes(self) -> list[Route]:
-        return [Route("*", r"/v1/call/([-.a-z0-9]{1,253})(/.*)?", self._call)]
+        return [Route("*", r"/v1/call/([-.a-z0-9]{1,253}(?::[-.a-z0-9]{1,253})?)(/.*)?", self._call)]
 
     async def _call(self, request: ApiRequest, name: str, subpath: str | None) -> ApiReply:
         head, caller, lineage = request.head, request.caller, lineage_of(request)
@@ -73,7 +74,8 @@ class CallsApi:
                 call.continue_request(lineage.log_id)
 
         try:
-            with self.waits.waiting_for(key, 0 if is_async else self.invocations.capacity(key), lineage):
+            function = key[0], function_of(name)
+            with self.waits.waiting_for(function, 0 if is_async else self.invocations.capacity(function), lineage):
                 inner.set_body(request.body)
                 trigger = f"function/{caller.function}" if caller.function else ""
                 self.start(
