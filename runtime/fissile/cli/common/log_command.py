@@ -4,7 +4,7 @@ import re
 import sys
 import time
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 
 from fissile.base.errors import UserError
 from fissile.cli.framework import output, values
@@ -35,12 +35,19 @@ def flags(count: int) -> tuple[Flag, ...]:
 
 
 def show(call: Invocation, name: str, *, with_times: bool) -> None:
-    from fissile.cli.common import logs, pods
+    from fissile.cli.common import logs, pods, versioning
     from fissile.services.logs.formats import nanoseconds, unmarked
+
+    versions = versioning.chosen_versions(call) if call.get("alias") or call.get("version") else []
+
+    @cache
+    def is_chosen(worker: str) -> bool:
+        """Only a worker that still runs can be told to be a version's."""
+        return not versions or any(pod["metadata"]["name"] == worker for pod in pods.of_versions(call, name, versions))
 
     def write(*entries: LogEntry) -> None:
         for entry in entries:
-            if call["pod"] in (None, entry.worker):
+            if call["pod"] in (None, entry.worker) and is_chosen(entry.worker):
                 start = f"{_local_time(entry.time)} " * with_times + f"{entry.worker} " * call["detail"]
                 for line in unmarked(entry.text).split("\n"):
                     text = output.printable(start + line) if sys.stdout.isatty() else start + line
@@ -66,13 +73,14 @@ def show(call: Invocation, name: str, *, with_times: bool) -> None:
         function_uid=function["metadata"]["uid"],
         shared_uid=names.shared_log_uid(environment) if environment else None,
         shared_since=nanoseconds(function["metadata"]["creationTimestamp"]),
-        count=count,
+        count=MAX_ENTRIES if versions else count,
         since=since or 0,
         until=until,
         worker=call["pod"],
         request_id=call["request-id"],
     )
     found = logs.history(call, name, query, call.get("dbtype") if "dbtype" in call else None)
+    found = [entry for entry in found if is_chosen(entry.worker)][-count:] if versions else found
     if call["follow"]:  # which gives the earlier lines of the workers that still run
         running = {pod["metadata"]["name"] for pod in pods.of_function(call, name)}
         write(*(entry for entry in found if entry.worker not in running))

@@ -1,6 +1,6 @@
 """`fn log`."""
 
-from fissile.cli.common import log_command
+from fissile.cli.common import log_command, versioning
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
 
@@ -11,6 +11,8 @@ commands = Commands(flags.FUNCTION_NAMESPACE)
     "log/logs",
     "Print what a Function's workers have printed, in time order.",
     flags.NAME,
+    versioning.ALIAS,
+    versioning.VERSION,
     *log_command.flags(20),
     Flag("all-pods", "", values.switch),  # they always are
     Flag("dbtype", "", values.choice("kubernetes", "influxdb"), default="kubernetes"),  # binding only if given
