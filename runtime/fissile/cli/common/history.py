@@ -45,7 +45,7 @@ def table(calls: Iterable[Description], *, namespaces: bool) -> None:
 def describe(call: Invocation, one: Description) -> None:
     """With the last failure's traceback. Where the server sent none, that is among what the call printed."""
     ended, waits = one.finished_at, one.next_attempt_at
-    logs = f"fissile logs {one.function} --namespace {one.namespace} --request-id {one.request_id}"
+    logs = f"fissile logs {one.function} --namespace {one.namespace} --request-id {one.log_id or one.request_id}"
     facts = {
         "Invocation": one.invocation_id,
         "Function": f"{one.namespace}/{one.function}",
@@ -106,7 +106,7 @@ def _printed(call: Invocation, one: Description, since: float) -> str:
             function_uid=function["metadata"]["uid"],
             count=LOG_LINES,
             since=int((since - 5) * 1e9),  # clocks differ
-            request_id=one.request_id,
+            request_id=one.log_id or one.request_id,
         )
         return "\n".join(entry.text for entry in logs.history(call, one.function, query, None))
     return ""

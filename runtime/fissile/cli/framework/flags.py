@@ -89,7 +89,7 @@ ARCHIVES = (
 )
 
 VARIABLES = (
-    Flag("env-var", "KEY=VALUE, set before the code is imported", values.pair, repeat=True),
+    Flag("env-var/-e", "KEY=VALUE, set before the code is imported", values.pair, repeat=True),
     Flag("env-secret", "KEY=SECRET:ENTRY, a variable whose value is in a Secret", values.secret_entry, repeat=True),
     Flag("unset-env-var", "A variable to remove", repeat=True),
 )

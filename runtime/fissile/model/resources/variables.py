@@ -17,6 +17,7 @@ MAX_MOUNT_PATH = 255
 
 SourceKind = Literal["Secret", "ConfigMap"]
 
+DEBUGGER_VARIABLE = "FISSILE_DEBUGGER"  # which `fissile dev` puts in `env`
 _PLATFORM_PREFIXES = ("FISSION_", "FISSILE_")
 _PLATFORM_NAME = "RESOURCE_VERSION_COUNT"
 # These load other code or divert traffic. A Function may name one itself, but who can edit a Secret may not add it.
@@ -125,8 +126,8 @@ RULES = (
     SchemaRule(
         "spec.env[].name",
         f"FISSION_*, FISSILE_* and {_PLATFORM_NAME} are reserved for the platform: rename it",
-        " && ".join([*(f"!self.startsWith('{one}')" for one in _PLATFORM_PREFIXES), f"self != '{_PLATFORM_NAME}'"]),
-        lambda name: not _is_platforms(name),
+        f"self == '{DEBUGGER_VARIABLE}' || !self.matches('^(FISSION_|FISSILE_|{_PLATFORM_NAME}$)')",
+        lambda name: name == DEBUGGER_VARIABLE or not _is_platforms(name),
     ),
     SchemaRule(
         "spec.env[].valueFrom",

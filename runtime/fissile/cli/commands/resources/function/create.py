@@ -4,6 +4,7 @@ import uuid
 from pathlib import Path
 
 from fissile.base.errors import UserError
+from fissile.cli.commands.resources.function import settings
 from fissile.cli.common import edits, tools, versioning, writing
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
@@ -17,9 +18,9 @@ commands = Commands(flags.FUNCTION_NAMESPACE)
 
 _SETTINGS = (
     *flags.VARIABLES,
-    Flag("secret", "A Secret to put under /secrets. Together they replace the list", repeat=True),
-    Flag("configmap", "A ConfigMap to put under /configs. Together they replace the list", repeat=True),
+    *settings.INPUTS,
     Flag("fntimeout/ft", "Seconds that a call may take", values.whole(1), default="60"),
+    *settings.STREAMING,
     Flag("idletimeout", "Seconds before an idle worker stops", values.whole(0), default="120"),
     *flags.RESOURCES,
     Flag("minscale", "The fewest workers. Not for poolmgr", values.whole(0), default="1"),
@@ -296,9 +297,9 @@ def _edit_settings(call: Invocation, raw: Json, *, creating: bool) -> None:
     edits.copy_flags(call, spec, _FIELDS, creating=creating)
     edits.set_resources(call, spec)
     edits.set_variables(call, spec)
-    for flag, field in (("secret", "secrets"), ("configmap", "configmaps")):
-        if flag in call:
-            edits.put(spec, field, [manifests.reference(namespace, name) for name in dict.fromkeys(call[flag]) if name])
+    settings.set_sources(call, spec)
+    settings.set_files(call, spec, namespace)
+    settings.set_streaming(call, spec)
     strategy = edits.part(spec, "InvokeStrategy", "ExecutionStrategy")
     fields = {"executortype": "ExecutorType", "specializationtimeout": "SpecializationTimeout"}
     edits.copy_flags(call, strategy, fields, creating=creating)

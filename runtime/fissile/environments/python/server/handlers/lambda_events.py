@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import re
 import time
 import uuid
@@ -20,6 +21,7 @@ TOPIC, TIMER = "x-fission-mqtrigger-topic", "x-fission-timer-name"
 
 _is_textual = re.compile(r"text/|application/([^;]*\+)?(json|xml|javascript|yaml)\b", re.I).match
 _is_ours = re.compile(r"x-fissi(on|le)-|x-forwarded-|keda-|(host|content-length|content-type|expect)$", re.I).match
+_is_hidden = re.compile(r"x-fissile-(?!(caller|claims)$)", re.I).match
 _OF_JETSTREAM = ("Topic", "RespTopic", "ErrorTopic", "Source-Name")
 
 
@@ -32,6 +34,7 @@ class Invocation:
         # Lambda code counts on an ID that no caller can choose.
         own = self.header.get("x-fissile-log-id", "").rpartition("@")[2]
         self.id = own or self.header.get("x-fission-request-id") or str(uuid.uuid4())
+        self.claims = json.loads(self.header.get("x-fissile-claims") or "null")  # of a token that the router checked
         self.host = self.header.get("host", "localhost")
         self.client = self.header.get("x-forwarded-for", "127.0.0.1").partition(",")[0]
 
@@ -58,6 +61,7 @@ def http_event(call: Invocation, function: str) -> Event:
         "headers": {name: ",".join(values) for name, values in headers.items()},
         "requestContext": {
             **_request_context(call, function),
+            **({"authorizer": {"jwt": {"claims": call.claims, "scopes": None}}} if call.claims else {}),
             "http": {
                 "method": call.method,
                 "path": path,
@@ -93,6 +97,7 @@ def rest_event(call: Invocation, function: str) -> Event:
         "stageVariables": None,
         "requestContext": {
             **_request_context(call, function),
+            **({"authorizer": {"claims": call.claims}} if call.claims else {}),
             "extendedRequestId": call.id,
             "httpMethod": call.method,
             "identity": {"sourceIp": call.client, "userAgent": call.header.get("user-agent"), "userArn": None},
@@ -179,7 +184,7 @@ def _headers(call: Invocation) -> dict[str, list[str]]:
     port = split_host(call.host, call.header.get("x-forwarded-proto") == "https")[1]
     spellings: dict[str, str] = {}
     pairs = [(spellings.setdefault(name.lower(), name), value) for name, value in call.headers]
-    shown = [pair for pair in pairs if not pair[0].lower().startswith("x-fissile-")]
+    shown = [pair for pair in pairs if not _is_hidden(pair[0])]
     return _grouped([*shown, ("X-Forwarded-Port", str(port))])
 
 
