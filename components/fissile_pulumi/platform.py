@@ -98,6 +98,7 @@ class PlatformArgs(_WithPlainParts, frozen=True, kw_only=True):
             tenants={name: tenant.ingress.grants().encode() for name, tenant in self.tenants.items()},
             router_url=self.router.url or "",
             shared_hosts=self.router.options.shared_hosts,
+            default_gateway=self.router.options.default_gateway,
         )
 
     def conflicts(self) -> Conflicts:

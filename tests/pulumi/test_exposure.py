@@ -10,7 +10,9 @@ import pytest
 from fissile.model import names
 from fissile.model.crds import crds
 from fissile.model.kinds import CONFIG_MAP, HTTP_TRIGGER
+from fissile.model.routes.gateway import GatewayDefaults
 from fissile.model.routes.ingress import GRANTED, NO_TENANT, Grants
+from fissile.services.router.controller.http_routes import build_http_route
 from fissile.services.router.controller.ingress import build_ingress
 from fissile_pulumi import PlatformArgs, certificates, foundation, mock_run
 from fissile_pulumi.settings.parse import SettingsError, parse
@@ -214,6 +216,17 @@ def test_an_ingress_from_before_grants_must_be_granted(namespace, config, says):
     assert list(ingress_errors([], [trigger], entries, plan)) == [], "a route that has none loses none"
     granted = build_ingress(HTTP_TRIGGER.parse(trigger), "fission", Grants(hosts=frozenset("*")))
     assert list(ingress_errors([granted], [trigger], entries, plan)) == [], "a grant can be taken back"
+
+
+@pytest.mark.parametrize(("default", "is_stopped"), [(None, True), ("infra/public", False)])
+def test_a_first_tenant_does_not_end_an_http_route_unannounced(default, is_stopped):
+    config = {"provider": "gateway", "gateway": {"parentRefs": [{"namespace": "infra", "name": "public"}]}}
+    trigger = HTTP_TRIGGER.manifest("a", "web", spec=trigger_spec("/a", routeConfig=config))
+    live = build_http_route(HTTP_TRIGGER.parse(trigger), GatewayDefaults("fission", None), Grants())
+    stack = {"servedNamespaces": ["a"], "tenants": {"b": {}}, "ingress": {"hosts": ["*"]}}
+    stack["router"] = {"options": {"defaultGateway": default}}
+    found = list(ingress_errors([live], [trigger], [], parse(PlatformArgs, stack).exposure()))
+    assert ["add 'infra/public' to ingress.gateways" in error for error in found] == [True] * is_stopped
 
 
 TWO = {"servedNamespaces": [], "tenants": {"a": {}, "b": {}}}

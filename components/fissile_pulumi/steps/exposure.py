@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from fissile.client.api import Api, view
 from fissile.kube.errors import NotFound
@@ -12,12 +12,13 @@ from fissile.model.resources.httptrigger import HTTPTrigger
 from fissile.model.routes import ingress
 from fissile.model.routes.admission import Admission
 from fissile.model.routes.claims import ClaimState, route_claim
-from fissile.model.routes.gateway import GATEWAY_READY
+from fissile.model.routes.gateway import GATEWAY_READY, HTTP_ROUTE, GatewayDefaults
 from fissile.model.routes.host_owners import HostPolicy, host_of, shared_hosts
 from fissile.model.routes.ingress import Grants
 from fissile.model.routes.overlaps import paths_of
 from fissile.model.schema.fields import Json
 from fissile_pulumi.manifests.meta import PART_OF
+from fissile_pulumi.steps.user_data import list_objects
 
 
 class ExposurePlan(TypedDict):
@@ -28,6 +29,7 @@ class ExposurePlan(TypedDict):
     tenants: dict[str, str]
     router_url: str  # empty if it is left to the load balancer
     shared_hosts: list[str]
+    default_gateway: NotRequired[str | None]
 
 
 def errors(api: Api, plan: ExposurePlan) -> Iterator[str]:
@@ -37,7 +39,8 @@ def errors(api: Api, plan: ExposurePlan) -> Iterator[str]:
         if triggers := api.list(kinds.HTTP_TRIGGER, None):
             path, selector = kinds.CONFIG_MAP.path(plan["namespace"]), {"labelSelector": names.TENANT}
             entries = api.request("GET", path, query=selector)["items"]
-            yield from ingress_errors(api.list(kinds.INGRESS, plan["namespace"]), triggers, entries, plan)
+            made = [*api.list(kinds.INGRESS, plan["namespace"]), *list_objects(api, HTTP_ROUTE, plan["namespace"])]
+            yield from ingress_errors(made, triggers, entries, plan)
             install = api.read(kinds.CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
             yield from route_errors(triggers, entries, plan, install.data.get("routerUrl", "") if install else "")
 
@@ -58,25 +61,27 @@ def plain_address_error(service: Json | None, plan: ExposurePlan) -> str | None:
 def ingress_errors(
     ingresses: Iterable[Json], triggers: Iterable[Json], entries: Iterable[Json], plan: ExposurePlan
 ) -> Iterator[str]:
-    """An Ingress that already rests on a grant is not among them, or a tenant could keep a grant by using it."""
+    """Of Ingresses and HTTPRoutes. One that rests on a grant is left out, or a tenant could keep that by using it."""
     metadata = (view(kinds.INGRESS, raw).metadata for raw in ingresses)
     exposed = {ingress.trigger_of(one) for one in metadata if not one.annotations.get(ingress.GRANTED)}
     planned, lacking = plan["served"] | plan["tenants"], dict[str, Grants]()
     # These are another stack's tenants, or are about to be served no more.
     others = {entry["metadata"]["labels"][names.TENANT] for entry in entries} - planned.keys()
     is_one_team = not (plan["tenants"] or plan["all_namespaces"])
+    gateways = GatewayDefaults(plan["namespace"], plan.get("default_gateway"))
     for trigger in (view(kinds.HTTP_TRIGGER, raw) for raw in triggers):
         namespace = trigger.metadata.namespace
         is_ours = namespace in planned or (plan["all_namespaces"] and namespace not in others)
-        if is_ours and trigger.key in exposed and ingress.provider_of(trigger.spec) == "ingress":
+        if is_ours and trigger.key in exposed and (provider := ingress.provider_of(trigger.spec)):
+            needs = gateways.needs_of(trigger.spec) if provider == "gateway" else ingress.needs_of(trigger.spec)
             granted = Grants.decode(planned.get(namespace, ""))
-            if more := ingress.needs_of(trigger.spec).beyond(granted | ingress.ONE_TEAM if is_one_team else granted):
+            if more := needs.beyond(granted | ingress.ONE_TEAM if is_one_team else granted):
                 lacking[namespace] = lacking.get(namespace, Grants()) | more
     for namespace, more in sorted(lacking.items()):
         fix = ingress.how_to_grant(more, ingress.grants_setting(namespace, is_tenant=namespace not in plan["served"]))
         yield (
-            f"Routes in namespace {namespace} have Ingresses that it is not granted. "
-            f"Turn their createingress off, or {fix}"
+            f"Routes in namespace {namespace} have Ingresses or HTTPRoutes that it is not granted. "
+            f"Stop exposing them, or {fix}"
         )
 
 
