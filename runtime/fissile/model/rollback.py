@@ -89,7 +89,7 @@ def with_edits(served: RevisionSpec, before: RevisionSpec, after: RevisionSpec) 
 
 def after_edits(found: Rollback, served: RevisionSpec, instead_of: str) -> Rollback:
     """The state once the edits up to `instead_of` are in `served`."""
-    calls = structs.replace(served.function, secrets=[], configmaps=[], env=[], resources={}, podspec={})
+    calls = structs.replace(served.function, secrets=[], configmaps=[], env=[], env_from=[], resources={}, podspec={})
     return structs.replace(found, revision=served.name, instead_of=instead_of, calls=msgspec.to_builtins(calls))
 
 

@@ -56,6 +56,7 @@ class Description(Status, kw_only=True):
 
     namespace: str
     function: str
+    qualifier: str = ""  # the alias or the version that its caller named
     kind: Kind
     trigger: str = ""
     method: str = ""

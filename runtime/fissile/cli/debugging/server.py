@@ -14,6 +14,7 @@ from pathlib import Path
 
 from fissile.base.errors import UserError
 from fissile.cli.debugging.dap import Channel, Debuggee, Session
+from fissile.model.resources.variables import DEBUGGER_VARIABLE
 
 HOST = "127.0.0.1"
 
@@ -45,7 +46,7 @@ class DebugServer:
         debugpy = importlib.util.find_spec("debugpy")
         assert debugpy
         settings = {"port": self._for_workers.getsockname()[1], "token": self._token, "debugpy": debugpy.origin}
-        return {"FISSILE_DEBUGGER": json.dumps(settings)}
+        return {DEBUGGER_VARIABLE: json.dumps(settings)}
 
     async def _serve(self) -> None:
         editors = await asyncio.start_server(self._serve_editor, sock=self._for_editors)

@@ -62,8 +62,8 @@ ASYNC = (
         values.whole(0, MAX_ATTEMPTS),
     ),
     Flag("async-max-age", "How long an async call may wait and be retried, such as 30m. 0 is 6h", values.duration),
-    Flag("async-on-success", "A function to call with each async call's result. Empty clears it", values.namespace),
-    Flag("async-on-failure", "A function to call when an async call is given up. Empty clears it", values.namespace),
+    Flag("async-on-success", "A function to call with each async call's result. Empty clears it", values.callee),
+    Flag("async-on-failure", "A function to call when an async call is given up. Empty clears it", values.callee),
 )
 PREFIX = Flag("prefix", "A route for every path under this one")
 ROUTE = (

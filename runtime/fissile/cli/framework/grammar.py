@@ -16,6 +16,12 @@ from fissile.cli.framework.values import switch
 def unknown(what: str, word: str, known: Iterable[str], path: str) -> UserError:
     import difflib
 
+    from fissile.cli import groups
+    from fissile.cli.framework import later
+
+    group = groups.modules().get(path.split()[-1], "?") if " " in path else ""
+    if cause := later.cause(word, group):
+        return UserError(f"`{path}` has no {what} {word!r}.", f"{cause}.")
     near = difflib.get_close_matches(word, list(known), n=1)
     hint = f"Did you mean {near[0]}?" if near else f"See `{path} --help`."
     return UserError(f"`{path}` has no {what} {word!r}.", hint)

@@ -23,5 +23,5 @@ _FLAGS = {
 
 
 def cause(word: str, group: str) -> str:
-    """Empty if the word is none of those. `group` is the module of the command line's first word, if it has one."""
+    """Empty if the word is none of those. `group` is the module of the word before it, or empty for the first."""
     return _COMMANDS.get((group, word)) or _FLAGS.get(word, "")

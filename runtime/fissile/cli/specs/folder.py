@@ -10,7 +10,7 @@ from fissile.base.text import read_ignore_rules
 from fissile.cli.specs import data
 from fissile.client.deploy.documents import Document, documents_in
 from fissile.client.packaging import members, packing
-from fissile.model import kinds
+from fissile.model import kinds, unsupported
 from fissile.model.schema import conformance
 from fissile.model.schema.fields import Json
 from fissile.model.schema.shapes import Shape, shape_of
@@ -163,7 +163,8 @@ def _take(folder: Folder, document: Document) -> None:
         for item in document.items():
             _take(folder, item)
     elif (name := names.get(document.kind.lower())) is None:
-        _skip(folder, document, "" if document.kind == "Deployment" else nearest(document.kind, names.values()))
+        near = "" if document.kind == "Deployment" else nearest(document.kind, names.values())
+        _skip(folder, document, f" {cause}." if (cause := unsupported.of_kind(document.kind)) else near)
     elif name in _OWN_SHAPES:
         if _read_as(folder, document, _OWN_SHAPES[name], ()):
             (folder.configs if name == CONFIG else folder.uploads).append(document)

@@ -242,13 +242,18 @@ def _warn_of_missing(folder: Folder, document: Document, api: Api, known: set[Ke
     if environment and not language_of(environment) and (kinds.ENVIRONMENT.name, namespace, environment) not in known:
         folder.warn(document, "spec.environment", f"there is no Environment {environment!r} yet.")
     for kind, references in ((kinds.SECRET, spec.secrets), (kinds.CONFIG_MAP, spec.configmaps)):
-        for name in (reference.name for reference in references):
+        named = [(kind.plural, reference.name) for reference in references]
+        whole = (ref for source in spec.env_from for name, ref in source.refs if name == kind.name)
+        for field, name in (*named, *(("envFrom", ref.name) for ref in whole if not ref.optional)):
             with suppress(Forbidden):
                 if (kind.name, namespace, name) not in known and not api.find(kind, namespace, name):
-                    folder.warn(document, f"spec.{kind.plural}", f"there is no {kind.name} {name!r} yet.")
+                    folder.warn(document, f"spec.{field}", f"there is no {kind.name} {name!r} yet.")
+
+
+_ON_WHEN_PRESENT = ("corsConfig", "state", "streaming", "tool", "versioning")
 
 
 def _without_empty(value: Json) -> Json:
     """An empty object means the same as none, outside lists such as a pod's volumes."""
     inner = {key: _without_empty(item) if isinstance(item, dict) else item for key, item in value.items()}
-    return {key: item for key, item in inner.items() if item != {} or key == "corsConfig"}
+    return {key: item for key, item in inner.items() if item != {} or key in _ON_WHEN_PRESENT}

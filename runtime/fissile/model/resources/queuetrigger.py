@@ -19,6 +19,7 @@ from fissile.model.resources.references import (
 from fissile.model.schema.fields import FunctionRef, Json, PodSpec, Resource, Status, Value
 from fissile.model.schema.kind import READY_COLUMNS, Kind, PrinterColumn, readiness
 from fissile.model.schema.rules import AdmissionRule, Violation, quoted
+from fissile.model.unsupported import TOPICS
 
 KEDA_QUEUE_TYPES = (
     "kafka",
@@ -71,6 +72,7 @@ def _queue_violations(trigger: MessageQueueTrigger) -> Iterator[Violation]:
     keda = spec.mqtkind == "keda"
     if spec.message_queue_type not in (KEDA_QUEUE_TYPES if keda else ("kafka",)):
         advice = f"use one of {', '.join(KEDA_QUEUE_TYPES)}" if keda else "use kafka, or set mqtkind to keda"
+        advice = TOPICS if spec.message_queue_type == "statestore" else advice
         yield Violation("spec.messageQueueType", f"{quoted(spec.message_queue_type)} is not supported: {advice}")
     if not keda:
         yield from _kafka_topic("spec.topic", spec.topic)

@@ -17,6 +17,7 @@ from aiohttp.typedefs import Handler, Middleware
 from fissile.auth import bearer
 from fissile.kube.errors import ApiError, Invalid
 from fissile.kube.rest import MERGE_PATCH, Selector, failure, parse_selector, status_of
+from fissile.model import unsupported
 from fissile.model.kinds import EMBEDDED_KINDS, Kind
 from fissile.model.schema.fields import Json
 from fissile.model.schema.rules import quoted, summary
@@ -86,6 +87,9 @@ async def _errors_as_status(request: web.Request, handler: Handler) -> web.Strea
         message = error.text or error.reason
         if error is request.match_info.http_exception:
             message = f"the embedded node does not serve {request.method} {quoted(request.path)}"
+            if request.path.startswith("/apis/fission.io/"):
+                causes = filter(None, map(unsupported.of_kind, request.path.split("/")))
+                message = ": ".join([message, *causes][:2])
         reply = _reply(failure(error.status, error.reason.replace(" ", ""), message), error.status)
         reply.headers.update({name: value for name, value in error.headers.items() if name not in reply.headers})
         return reply

@@ -47,7 +47,7 @@ function grouped(pairs) {
 function headersOf(call) {
   const port = /:(\d+)$/.exec(call.host)?.[1] ?? (call.header.get("x-forwarded-proto") === "https" ? "443" : "80");
   const spellings = new Map(call.headers.map(([name]) => [name.toLowerCase(), name]).reverse());
-  const shown = call.headers.filter(([name]) => !/^x-fissile-/i.test(name));
+  const shown = call.headers.filter(([name]) => !/^x-fissile-(?!(caller|claims)$)/i.test(name));
   return grouped([...shown.map(([name, value]) => [spellings.get(name.toLowerCase()), value]), ["X-Forwarded-Port", port]]);
 }
 
@@ -72,6 +72,9 @@ function logTime(now) {
   return `${day}/${month}/${year}:${time} +0000`;
 }
 
+// Of a token that the router has checked.
+const claimsOf = ({ header }) => JSON.parse(header.get("x-fissile-claims") || "null");
+
 function requestContext({ host, id }, apiId) {
   return { accountId: ACCOUNT, apiId, domainName: host, domainPrefix: host.split(/[.:]/)[0], requestId: id, stage: "$default" };
 }
@@ -92,13 +95,15 @@ function httpEvent(call, { name }) {
     body,
   };
   const http = { method, path, protocol: "HTTP/1.1", sourceIp: call.client, userAgent: header.get("user-agent") ?? "" };
+  const claims = claimsOf(call);
+  const guarded = claims && { authorizer: { jwt: { claims, scopes: null } } };
   return {
     version: "2.0",
     routeKey,
     rawPath: path,
     rawQueryString: call.query,
     headers: objectOf(headers, joined),
-    requestContext: { ...requestContext(call, name), http, routeKey, time: logTime(now), timeEpoch: now },
+    requestContext: { ...requestContext(call, name), ...guarded, http, routeKey, time: logTime(now), timeEpoch: now },
     isBase64Encoded,
     ...objectOf(Object.entries(optional).filter(([, value]) => value)),
   };
@@ -112,6 +117,7 @@ function restEvent(call, { name }) {
   const isProxied = !template && path !== "/";
   const resource = isProxied ? "/{proxy+}" : template || "/";
   const { body, isBase64Encoded } = bodyOf(call, true);
+  const claims = claimsOf(call);
   return {
     resource,
     path,
@@ -124,6 +130,7 @@ function restEvent(call, { name }) {
     stageVariables: null,
     requestContext: {
       ...requestContext(call, name),
+      ...(claims && { authorizer: { claims } }),
       extendedRequestId: call.id,
       httpMethod,
       identity: { sourceIp: call.client, userAgent: header.get("user-agent") ?? null, userArn: null },

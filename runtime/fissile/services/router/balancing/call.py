@@ -192,8 +192,10 @@ class Call:
         self._metrics.to_head[status].observe(monotonic() - self.began)
 
     def on_end(self, outcome: Outcome) -> None:
-        if outcome in ("finished", "abandoned"):
+        if outcome == "finished":
             self._end(CLIENT_LEFT)
+        elif outcome == "abandoned":
+            self._end_without_client()
         else:
             self.fail(_failure_of(outcome, self.streaming))
         self.route_target.backend.on_end(self.endpoint)
@@ -201,11 +203,17 @@ class Call:
     def on_client_gone(self) -> None:
         """While no worker has the call."""
         self.route_target.backend.withdraw(self)
+        self._end_without_client()
+
+    def _end_without_client(self) -> None:
+        if not self.status:  # Leaving is how a client ends a stream.
+            self._metrics.failures[" ".join(failures.CLIENT_DISCONNECT)] += 1
         self._end(CLIENT_LEFT)
 
     def fail(self, failure: failures.Failure, detail: str = "") -> None:
         self.request.on_gone = None
         self.failure, self.detail = failure, detail
+        self._metrics.failures[" ".join(failure.labels)] += 1
         self._end(failure.status)
         shown = detail if self.route_target.shows_details else ""
         failure.send(self.request, self.id, self.route_target.cors, shown, self._fields)

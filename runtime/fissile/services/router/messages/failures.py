@@ -7,6 +7,7 @@ from typing import Literal
 
 from fissile.http.heads import JSON
 from fissile.http.server.request import Request
+from fissile.model.unsupported import TOPICS
 from fissile.protocol.request_ids import request_id_of
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.headers import ERROR_SOURCE, FISSIONS_COMPONENT, response_fields
@@ -96,6 +97,7 @@ NO_VERSION = Failure(
     404, "router", "the function has no such alias or version", b"X-Fission-Route-Miss: 1\r\n", "version_not_found"
 )
 BROKEN_ROUTE = Failure(404, "router", "the route is not valid; its conditions say why", reason="route_invalid")
+NO_TOPICS = Failure(501, "router", TOPICS)
 UNSIGNED = Failure(401, "router", "this request needs a valid signature")
 ORIGIN_REFUSED = Failure(403, "router", "no CORS policy allows this origin", reason="origin_not_allowed")
 QUEUE_FULL = _full("too many calls are waiting for a worker")

@@ -11,7 +11,7 @@ from fissile.http.heads import JSON
 from fissile.http.server.request import Request
 from fissile.model.invoking import LOCATION_SEGMENT
 from fissile.services.router.messages.cors import NO_ORIGINS, Cors
-from fissile.services.router.messages.failures import NO_ROUTE, ORIGIN_REFUSED, UNSIGNED, Failure
+from fissile.services.router.messages.failures import NO_ROUTE, NO_TOPICS, ORIGIN_REFUSED, UNSIGNED, Failure
 from fissile.services.router.messages.headers import chosen_id, new_log_id, response_fields, shown_id
 from fissile.services.router.metrics import ByMethod, RouterMetrics
 
@@ -35,17 +35,18 @@ class LocalResponses:
         return response_fields(fields, request, self._count(request, status, self.metrics.own(path)), cors)
 
     def fail(self, request: Request, failure: Failure, cors: Cors | None = None, path: str = "") -> None:
-        failure.send(request, self._count(request, failure.status, self.metrics.own(path)), cors)
+        self.fail_for(self.metrics.own(path), request, failure, cors)
 
     def fail_for(self, metrics: ByMethod, request: Request, failure: Failure, cors: Cors | None) -> None:
         """Counted as a call to the function that those metrics are of."""
+        metrics[request.method].failures[" ".join(failure.labels)] += 1
         failure.send(request, self._count(request, failure.status, metrics), cors)
 
     def unsigned(self, request: Request) -> None:
         self.fail(request, UNSIGNED)
 
     def not_found(self, request: Request) -> None:
-        self.fail(request, NO_ROUTE)
+        self.fail(request, NO_TOPICS if request.target.startswith(b"/v1/eventing/topic/") else NO_ROUTE)
 
     def not_allowed(self, request: Request, methods: Iterable[bytes]) -> None:
         allowed = b", ".join(sorted(methods))
@@ -53,7 +54,7 @@ class LocalResponses:
 
     def rejection(self, request: Request | None, status: int, error: str) -> tuple[bytes, bytes]:
         """The header lines and the body for a client that broke the protocol or a limit, perhaps within its head."""
-        failure, log_id = Failure(status, "router", error), new_log_id(request and chosen_id(request))
+        failure, log_id = Failure(status, "router", error), new_log_id(chosen_id(request) if request else None)
         fields = b"%bX-Content-Type-Options: nosniff\r\nX-Fission-Request-Id: %b\r\n" % (JSON, shown_id(log_id))
         return fields + failure.added_fields, failure.body(log_id)
 

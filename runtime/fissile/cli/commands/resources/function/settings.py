@@ -97,7 +97,7 @@ def set_files(call: Invocation, spec: Json, namespace: str) -> None:
             continue
         before = {one["name"]: one for one in spec.get(field) or []}
         paths = dict(call[f"{flag}-mount"])
-        names = filter(None, [*(call[flag] if flag in call else before), *paths])
+        names = filter(None, [*(call[flag] or before), *paths])
         refs = {name: before.get(name) or manifests.reference(namespace, name) for name in names}
         for name, path in paths.items():
             edits.put(refs[name], "mountPath", path)
