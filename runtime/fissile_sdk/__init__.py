@@ -5,6 +5,7 @@ Every Python worker can import it. It needs only the standard library, from Pyth
 
 from fissile_sdk._calls import Invocation, acall, amap, aspawn, call, map, spawn
 from fissile_sdk._errors import CallError, Error, MapError
+from fissile_sdk._progress import Progress
 from fissile_sdk._state import Entry, State
 
 state = State()
@@ -15,6 +16,7 @@ __all__ = [
     "Error",
     "Invocation",
     "MapError",
+    "Progress",
     "State",
     "acall",
     "amap",

@@ -21,6 +21,7 @@ from fissile.client.deploy.detection.python_modules import (
     answers,
     dotted,
     folders_above,
+    is_typed,
     may_take_a_call,
     names_in,
     parameters,
@@ -240,13 +241,24 @@ class _Search:
         module = self.modules[self.first]
         alone = module.functions if len(module.functions) == 1 else []
         alone = [name for name in alone if self.hints.style or may_take_a_call(module.function(name))]
-        for name in (*_DEFAULT_NAMES, "handler", *alone):
+        for name in (*_DEFAULT_NAMES, "handler", *(alone or self._outermost_typed(self.first))):
             if self._kind(self.first, name) in (Kind.UNKNOWN, Kind.HANDLER):
                 return Candidate(self.first, name, Kind.UNKNOWN)
         # Loading these runs no script, and a failed import or a `raise` says more than that there is no handler.
         is_bare = not module.calls and all(isinstance(one, ast.Import | ast.Expr) for one in module.body)
         fails = is_bare or any(isinstance(one, ast.Raise) for one in module.body)
         return Candidate(self.first, "main", Kind.UNKNOWN) if module.is_unclear or fails else None
+
+    def _outermost_typed(self, file: str) -> list[str]:
+        """The one function that no other uses, if it has type hints and a docstring, as an MCP tool has."""
+        module = self.modules[file]
+        functions = [one for name in module.bindings if (one := module.function(name))]
+        used = {name for one in functions for name in names_in(one) if name != one.name}
+        outermost = [one for one in functions if one.name in module.functions and one.name not in used]
+        found = [one.name for one in outermost if (is_typed(one) or one.returns) and ast.get_docstring(one)]
+        if len(functions) == 1 and outermost and is_typed(outermost[0]):
+            found = [outermost[0].name]
+        return found if len(found) == 1 and found[0] not in FACTORY_NAMES else []
 
     def _best_in(self, file: str) -> Candidate | None:
         module, apps = self.modules[file], self._apps_in(file)

@@ -241,9 +241,10 @@ class Modules:
     def _of_function(self, module: Module, function: Function) -> Kind:
         names = parameters(function)
         decorators = [dotted(one.func if isinstance(one, ast.Call) else one) for one in function.decorator_list]
-        if _is_app_call(names):
+        is_plain = _takes_scalars(function)
+        if _is_app_call(names) and not is_plain:
             return Kind.APP
-        if _is_lambda_call(function.name, names):
+        if _is_lambda_call(function.name, names) and not is_plain:
             return Kind.LAMBDA
         if any(self.kind(module.file, one.partition(".")[0]) is Kind.APP for one in decorators):
             return Kind.OTHER  # a view
@@ -282,6 +283,22 @@ def may_take_a_call(function: Function | None) -> bool:
     if function is None or function.name in FACTORY_NAMES:
         return False
     return required_count(function) < 2 or not {"ws", "websocket", "clients"}.isdisjoint(parameters(function))
+
+
+def is_typed(function: Function) -> bool:
+    """Whether it has parameters, each with a type hint or a default, so that a call's arguments can be given to it."""
+    arguments = function.args
+    positional = [*arguments.posonlyargs, *arguments.args]
+    required = positional[: len(positional) - len(arguments.defaults)]
+    required += [one for one, default in zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True) if not default]
+    return bool(positional or arguments.kwonlyargs) and all(one.annotation for one in required)
+
+
+def _takes_scalars(function: Function) -> bool:
+    """Then names such as `env` and `context` are no sign of an app or a Lambda handler."""
+    is_lambda = function.name == "lambda_handler" or parameters(function) == ["event", "context"]
+    hints = {dotted(one.annotation) for one in function.args.args if one.annotation}
+    return is_typed(function) and not is_lambda and not hints.isdisjoint(("str", "int", "float", "bool"))
 
 
 def required_count(function: Function) -> int:

@@ -59,12 +59,12 @@ class Worker:
     def _specialize(self, connection: Connection, request: Request) -> None:
         body = _whole_body(connection, request)
         try:
-            self.functions.load(Spec.parse(json.loads(body) if request.target == b"/v2/specialize" else {}))
+            signature = self.functions.load(Spec.parse(json.loads(body) if request.target == b"/v2/specialize" else {}))
         except BaseException as error:  # The code may call `sys.exit()` as it is imported.
             log_exception(error)
             _respond(500, describe(error), connection, request)
         else:
-            _respond(200, {}, connection, request)
+            _respond(200, signature, connection, request)
 
     def _exec(self, connection: Connection, request: Request) -> None:
         body = json.loads(_whole_body(connection, request))

@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import functools
 import inspect
+import json
 import os
 import sys
 import tempfile
@@ -18,7 +19,7 @@ import flask
 from . import logs, replies
 from .connection import Connection, Request
 from .errors import LoadError, add_code_folder
-from .handlers import fastapi_style, fdk_style, forwarded, wsgi
+from .handlers import fastapi_style, fdk_style, forwarded, parameters, wsgi
 from .handlers.asgi import Asgi
 from .handlers.flask_style import FlaskStyle, make_app
 from .handlers.styles import Handler, Style, advice, find_handler, style_of
@@ -31,6 +32,7 @@ from .serving.blocking import BlockingHandler, ConnectionOwner, Function, Resolv
 from .serving.eventloop import EventLoop
 from .serving.threads import Reactor
 
+MAX_SIGNATURE_BYTES = 128 * 1024
 SHUTDOWN_SECONDS = 8  # The worker is killed after 10, and `atexit` needs its turn.
 
 
@@ -39,6 +41,7 @@ class _Code(NamedTuple):
     style: Style
     flask_app: Any  # Whose contexts a handler runs in. None for an app.
     amend_scope: Callable[[forwarded.Scope], None] | None
+    signature: dict[str, Any]  # of a tool
 
 
 class Functions:
@@ -69,7 +72,8 @@ class Functions:
             return self._latest
         return self._by_uid.get(request.header(b"x-fission-function-uid"), self._unknown)
 
-    def load(self, spec: Spec) -> None:
+    def load(self, spec: Spec) -> dict[str, Any]:
+        """Gives a tool's description and schemas."""
         with self._loading:
             if not spec.code.exists():
                 raise LoadError(f"there is no code at {spec.code}")
@@ -87,6 +91,7 @@ class Functions:
                     self._spare_reactor = None
             function = self._adapt(code, spec, reactor, never if spec.slots == 1 else overlap)
             self._by_uid[spec.uid.encode()] = self._latest = function
+            return code.signature
 
     def shut_down(self) -> None:
         deadline = time.monotonic() + SHUTDOWN_SECONDS
@@ -127,6 +132,10 @@ class Functions:
         with app.app_context() if app else _lambda_loading(spec):
             module = self._importer.load(spec, module_name)
             handler = find_handler(module, name, spec.style)
+        has_arguments = app is not None and parameters.are_arguments(handler, spec.is_tool)
+        signature: dict[str, Any] = {}
+        if has_arguments or spec.is_tool:
+            handler, signature = self._typed(handler, has_arguments, spec.is_tool)
         try:
             style = Style.FDK if is_fdk else style_of(handler, spec.style)
         except LoadError as error:
@@ -138,7 +147,24 @@ class Functions:
             from .django import project
 
             handler = project.adapt(handler, spec.folder, style is Style.ASGI, is_first=not had_django)
-        return _Code(handler, style, app, amend_scope)
+        return _Code(handler, style, app, amend_scope, signature)
+
+    def _typed(self, handler: Handler, has_arguments: bool, is_tool: bool) -> tuple[Handler, dict[str, Any]]:
+        """The handler to call in its place, and a tool's signature. Only these pay for importing pydantic."""
+        from .handlers import typed_style
+        from .handlers.hints import Hints
+
+        libraries, hints = self._importer.libraries, None
+        if has_arguments and parameters.has_any(handler):
+            # Unless it is a tool, a type that JSON cannot supply may be a request or a socket under another name.
+            with contextlib.suppress(*() if is_tool else (LoadError,)):
+                hints = Hints(handler, libraries.for_adapter("pydantic"))
+        signature = typed_style.signature(handler, hints) if is_tool else {}
+        if len(json.dumps(signature)) > MAX_SIGNATURE_BYTES:
+            raise LoadError(
+                f"the tool's docstring and schemas exceed {MAX_SIGNATURE_BYTES >> 10} KiB; simplify its types"
+            )
+        return typed_style.adapt(handler, hints, libraries.for_adapter("flask")) if hints else handler, signature
 
     def _app_for(self, spec: Spec) -> flask.Flask:
         module = self._importer.libraries.for_adapter("flask")

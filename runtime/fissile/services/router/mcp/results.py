@@ -17,10 +17,11 @@ from mcp.types import (
 
 from fissile.http.heads import Response
 
-# JSON lines: any number of `{"progress": ...}`, and then the result as MCP has it.
+# JSON lines: any number of `{"progress": ...}`, and then the result as MCP has it, or `{"bytes": BASE64}`.
 LINES_TYPE = "application/vnd.fissile.tool+jsonl"
 ERROR_BYTES = 512
 FAILED = "function invocation failed"
+_BINARY = "application/octet-stream"
 
 
 class BadLine(Exception): ...
@@ -62,13 +63,16 @@ def of_response(response: Response, body: bytes, expects_json: bool) -> CallTool
     if not media_type.startswith(("image/", "audio/")):
         with suppress(ValueError, LookupError):
             return _of_text(body.decode(charset), expects_json or media_type.endswith(("/json", "+json")))
-        media_type = _image_type(body) or ("application/octet-stream" if media_type.startswith("text/") else media_type)
+        media_type = _image_type(body) or (_BINARY if media_type.startswith("text/") else media_type)
     return _of_bytes(body, media_type)
 
 
 def of_line(line: bytes) -> Progress | CallToolResult:
     try:
         parsed = msgspec.json.decode(line, type=dict)
+        if "bytes" in parsed:
+            body = msgspec.convert(parsed["bytes"], bytes)
+            return _of_bytes(body, _image_type(body) or _BINARY)
         return msgspec.convert(parsed, Progress) if "progress" in parsed else CallToolResult.model_validate(parsed)
     except (ValueError, RecursionError):
         raise BadLine from None

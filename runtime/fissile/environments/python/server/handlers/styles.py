@@ -78,11 +78,11 @@ def style_of(handler: Handler, declared: str = "") -> Style:
         inspect.iscoroutinefunction(code) or inspect.isasyncgenfunction(code)
         for code in (handler, type(handler).__call__)
     )
-    names = [p.name for p in _parameters(handler) if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    takes_any = any(p.kind is p.VAR_POSITIONAL for p in _parameters(handler))
+    names = [p.name for p in parameters(handler) if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    takes_any = any(p.kind is p.VAR_POSITIONAL for p in parameters(handler))
     shown = f"{'an async' if is_async else 'a'} function of ({', '.join(names)})"
     is_bare = _unwrapped(handler) is handler  # A decorator may add arguments to those that it passes on.
-    needed = [p.name for p in _parameters(handler) if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
+    needed = [p.name for p in parameters(handler) if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
     if needed and is_bare:
         raise LoadError(f"nothing can supply the entry point's argument {needed[0]!r}; give it a default")
     if declared.startswith("lambda"):
@@ -123,10 +123,10 @@ def _app_style(count: int, takes_any: bool, is_async: bool, names: list[str], sh
 
 
 def _required(handler: Handler) -> list[str]:
-    return [p.name for p in _parameters(handler) if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
+    return [p.name for p in parameters(handler) if p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD]
 
 
-def _parameters(handler: Handler) -> list[inspect.Parameter]:
+def parameters(handler: Handler) -> list[inspect.Parameter]:
     return list(inspect.signature(_unwrapped(handler), follow_wrapped=False).parameters.values())
 
 

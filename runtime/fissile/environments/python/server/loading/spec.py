@@ -19,6 +19,7 @@ class Spec:
     slots: int
     timeout: float
     memory: int
+    is_tool: bool = False  # an MCP tool, whose handler the reply describes
 
     @classmethod
     def parse(cls, body: dict[str, Any]) -> "Spec":
@@ -32,6 +33,7 @@ class Spec:
             slots=body.get("slots") or 0,
             timeout=body.get("timeout") or 0,
             memory=body.get("memory") or 0,
+            is_tool=bool(body.get("tool")),
         )
 
     @property
