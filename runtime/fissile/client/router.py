@@ -33,7 +33,8 @@ def find_install(api: Api) -> Install:
     found = api.read(CONFIG_MAP, *names.INSTALL_CONFIG_MAP)
     if found is None:
         raise UserError(f"Fissile is not installed on {api.target.description}.", "Install it with `pulumi up`.")
-    return Install(*(found.data.get(key, "") for key in ("namespace", "routerUrl", "version")))
+    url = found.data.get("publicUrl") or found.data.get("routerUrl", "")  # the first is by a node's certificate
+    return Install(found.data.get("namespace", ""), url, found.data.get("version", ""))
 
 
 def router_url(api: Api) -> str:
@@ -44,7 +45,7 @@ def router_url(api: Api) -> str:
     if not api.target.is_cluster and url.hostname in ("0.0.0.0", "::"):
         # It listens on every address, so it is where its API is.
         host = api.target.transport.host
-        url = url._replace(netloc=f"[{host}]:{url.port}" if ":" in host else f"{host}:{url.port}")
+        url = url._replace(netloc=(f"[{host}]" if ":" in host else host) + (f":{url.port}" if url.port else ""))
     return url.geturl().rstrip("/")
 
 

@@ -23,7 +23,7 @@ from fissile.model import names
 from fissile.model.builtins import PYTHON_VERSIONS, PYTHONS_PATH
 from fissile.model.kinds import CONFIG_MAP
 from fissile.multinode.query_relay import QueryRelay
-from fissile.node import derived_tls, isolation, public_port, systemd, trust
+from fissile.node import derived_tls, isolation, public_port, trust
 from fissile.node.health import METRICS_TOKEN, add_health_routes, ping, version
 from fissile.node.options import Options, Port
 from fissile.node.process import mount_roles, raise_descriptor_limit, role_jobs, run_until_signal
@@ -51,7 +51,6 @@ from fissile.workers.local.queries import WorkerQuery, WorkerQueryResult, run_qu
 
 async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> None:
     assert options.management
-    notify_socket = systemd.take_notify_socket()
     is_api, host = options.type == "api", options.host
     async with AsyncExitStack() as stack:
         stack.enter_context(lock_home(home))
@@ -105,7 +104,7 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
         async def announce() -> NoReturn:
             # Clients find the router the same way as on a cluster.
             url = options.public_url or (public_port.address_url(sockets) if sockets else router)
-            install = {"namespace": common.namespace, "routerUrl": url, "version": __version__}
+            install = {"namespace": common.namespace, "routerUrl": url, "publicUrl": public_url, "version": __version__}
             await put_data(store, CONFIG_MAP, *names.INSTALL_CONFIG_MAP, install)
             write_private(home.address, json.dumps({"api": local_api, "router": router, "public": public_url}))
             await context.all_ready.wait()
@@ -117,7 +116,6 @@ async def run(home: Home, options: Options, on_ready: Callable[[str], None]) -> 
                 else f". Functions answer at {public_url or router}"
             )
             on_ready(f"{what}, and its state is in {home.root}")
-            systemd.notify(notify_socket, "READY=1")
             await forever()
 
         jobs: dict[str, Job] = {"builders' logs": workers.prune()} if is_api else {"workers": workers.run()}
