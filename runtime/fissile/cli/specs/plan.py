@@ -244,10 +244,10 @@ def _warn_of_missing(folder: Folder, document: Document, api: Api, known: set[Ke
     for kind, references in ((kinds.SECRET, spec.secrets), (kinds.CONFIG_MAP, spec.configmaps)):
         named = [(kind.plural, reference.name) for reference in references]
         whole = (ref for source in spec.env_from for name, ref in source.refs if name == kind.name)
-        for field, name in (*named, *(("envFrom", ref.name) for ref in whole if not ref.optional)):
+        for path, name in (*named, *(("envFrom", ref.name) for ref in whole if not ref.optional)):
             with suppress(Forbidden):
                 if (kind.name, namespace, name) not in known and not api.find(kind, namespace, name):
-                    folder.warn(document, f"spec.{field}", f"there is no {kind.name} {name!r} yet.")
+                    folder.warn(document, f"spec.{path}", f"there is no {kind.name} {name!r} yet.")
 
 
 _ON_WHEN_PRESENT = ("corsConfig", "state", "streaming", "tool", "versioning")
