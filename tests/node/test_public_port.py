@@ -90,6 +90,17 @@ def test_a_bad_pair_is_named(tmp_path, damage, message):
         CertificateSet([tmp_path / "here"])
 
 
+def test_a_folder_may_have_a_thousand_certificates_and_no_more(tmp_path):
+    write_pair(one := tmp_path, "a.test")
+    (live := tmp_path / "live").mkdir()
+    for number in range(1000):
+        (live / str(number)).symlink_to(one)
+    assert len(CertificateSet([live]).names()) == 1000
+    (live / "more").symlink_to(one)
+    with pytest.raises(UserError, match="over 1000 certificates"):
+        CertificateSet([live])
+
+
 def test_one_file_from_windows_may_hold_both(tmp_path):
     certificate, both = write_pair(tmp_path, "a.test"), tmp_path / "both.pem"
     both.write_text((tmp_path / "tls.key").read_text() + certificate, encoding="utf-8-sig", newline="\r\n")
@@ -138,7 +149,7 @@ async def test_a_restart_under_load_fails_no_call(tmp_path, monkeypatch):
     certificate = issue(tmp_path / "live", "a.test")
     held = socket.create_server(("127.0.0.1", 0), backlog=4096)
     node = Node(tmp_path / "home", {"LISTEN_FDS": "1"}, ["--tls-cert", str(tmp_path / "live")])
-    url, outcomes = f"https://127.0.0.1:{held.getsockname()[1]}/work", Counter()
+    url, outcomes = f"https://127.0.0.1:{held.getsockname()[1]}", Counter()
     code = "import time\nfrom flask import request\ndef main():\n    time.sleep(float(request.data))\n    return 'done'"
 
     def start():
@@ -148,9 +159,9 @@ async def test_a_restart_under_load_fails_no_call(tmp_path, monkeypatch):
             patch.setattr(subprocess, "Popen", lambda *words, **more: popen(*words, **more, pass_fds=[held.fileno()]))
             node.start()
 
-    async def call(session, seconds="0"):
+    async def call(session, seconds="0", path="/work"):
         try:  # a POST, which no client sends again by itself
-            async with session.post(url, data=seconds.encode(), server_hostname="a.test") as reply:
+            async with session.post(url + path, data=seconds.encode(), server_hostname="a.test") as reply:
                 outcomes[reply.status, await reply.text()] += 1
         except aiohttp.ClientError as error:
             outcomes[repr(error)] += 1
@@ -169,15 +180,20 @@ async def test_a_restart_under_load_fails_no_call(tmp_path, monkeypatch):
         start()
         try:
             node.function("work", code, requestsPerPod=16)
+            node.function("cold", code, onceOnly=True)
             assert f"answer at https://a.test:{held.getsockname()[1]}," in node.output()
             is_over = False
             callers = [asyncio.create_task(load(keeps_alive=bool(number % 2))) for number in range(8)]
             async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=trusting(certificate))) as session:
                 slow = asyncio.create_task(call(session, "1.5"))
                 await served_more()
-                assert await asyncio.to_thread(node.stop, signal.SIGTERM) == 0
-                await slow
-            await asyncio.to_thread(start)
+                node.process.send_signal(signal.SIGTERM)
+                # Each needs a new worker, which a node that is stopping must still start.
+                cold = asyncio.gather(*(call(session, path="/cold") for _ in range(3)))
+                assert await asyncio.to_thread(node.process.wait, 90) == 0
+                node.api.close()
+                await asyncio.to_thread(start)
+                await asyncio.gather(slow, cold)
             await served_more()
             is_over = True
             await asyncio.gather(*callers)

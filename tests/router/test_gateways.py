@@ -1,8 +1,12 @@
 """What a route asks of a Gateway, and what the router serves to one. tests/cluster/test_gateway.py has a real one."""
 
+from contextlib import nullcontext
+
 import msgspec
 import pytest
 
+from fissile.base.errors import UserError
+from fissile.client.deploy import apply
 from fissile.model.kinds import HTTP_TRIGGER
 from fissile.model.resources.httptrigger import route_error
 from fissile.model.resources.route_config import ParentRef
@@ -80,6 +84,13 @@ def test_what_could_not_be_honoured_is_refused(more, message):
 @pytest.mark.parametrize("stored", [{}, "gateway", {"provider": "istio"}, {"hostnames": 3}])
 def test_what_an_earlier_release_stored_unchecked_still_opens(stored):
     assert route_error(trigger(routeConfig=stored).spec) is None
+
+
+@pytest.mark.parametrize(("hosts", "gateways", "fits"), [(16, 32, True), (17, 1, False), (1, 33, False)])
+def test_limits(hosts, gateways, fits):
+    config = on(*(ParentRef(name=f"g{n}") for n in range(gateways)), hostnames=[f"h{n}.test" for n in range(hosts)])
+    with nullcontext() if fits else pytest.raises(UserError, match="routeConfig"):
+        apply.check(HTTP_TRIGGER.manifest("default", "web", spec=trigger_spec("/a", **config)))
 
 
 def test_only_the_default_gateways_own_listener_needs_no_grant():
