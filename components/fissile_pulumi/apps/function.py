@@ -7,12 +7,13 @@ from copy import deepcopy
 from pathlib import Path
 from typing import Any, Literal, cast
 
+import msgspec
 import pulumi
 from pulumi import Input, Output
 
-from fissile.client import manifests
+from fissile.client import manifests, releases
 from fissile.client.api import Api
-from fissile.client.deploy import fields, interpreters, packing, projects
+from fissile.client.deploy import fields, guarding, interpreters, packing, projects, tools
 from fissile.client.deploy.config import Config, variable_text
 from fissile.client.deploy.projects import Project
 from fissile.client.inspect import waiter
@@ -22,8 +23,9 @@ from fissile.client.packaging.storage import Storage
 from fissile.model.builtins import language_of
 from fissile.model.kinds import CONFIG_MAP, FUNCTION, PACKAGE, SECRET
 from fissile.model.resources.function import utilization
-from fissile.model.resources.httptrigger import IngressConfig, RouteMethod
+from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, RouteMethod
 from fissile.model.schema.fields import Json
+from fissile_pulumi.apps import inputs
 from fissile_pulumi.apps.base import AppComponent, Callee, metadata_of, present
 from fissile_pulumi.apps.environment import Environment, environment_for
 from fissile_pulumi.apps.events import TimeTrigger
@@ -38,6 +40,7 @@ class Function(Callee):
     """Deploys code or an image, with any route and schedule. `up` waits until it loads, or fails with its traceback."""
 
     url: Output[str]  # the URL of its route; empty if it has none
+    has_route: bool  # whether it has one, which is named like it
 
     def __init__(
         self,
@@ -50,7 +53,24 @@ class Function(Callee):
         methods: Sequence[RouteMethod] | None = None,
         ingress: bool | None = None,
         ingress_tls: str | None = None,
+        auth: Literal["apikey", "jwt", "none"] | None = None,
+        jwt_issuer: str | None = None,
+        jwt_audience: str | Sequence[str] | None = None,
+        jwks_url: str | None = None,
+        rate_limit: str | None = None,
+        cors_origins: Sequence[str] | None = None,
+        cors_methods: Sequence[str] | None = None,
+        cors_headers: Sequence[str] | None = None,
+        cors_expose_headers: Sequence[str] | None = None,
+        cors_credentials: bool | None = None,
+        cors_max_age: int | str | None = None,
         schedule: str | None = None,
+        expose_as_mcp: bool | None = None,
+        tool_name: str | None = None,
+        tool_description: str | None = None,
+        tool_input_schema: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        tool_output_schema: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        tool_alias: str | None = None,
         environment: Environment | str | None = None,
         entry: str | None = None,
         entrypoint: str | None = None,
@@ -64,7 +84,11 @@ class Function(Callee):
         env_file: str | os.PathLike[str] | None = None,
         secrets: Sequence[Input[str]] | Mapping[str, str] = (),
         configmaps: Sequence[Input[str]] = (),
+        env_from: Sequence[inputs.EnvFrom] = (),
+        secret_mounts: Mapping[str, Input[str]] | None = None,
+        configmap_mounts: Mapping[str, Input[str]] | None = None,
         timeout: int | str | None = None,
+        streaming: bool | inputs.Streaming | None = None,
         memory: int | str | None = None,
         scale: Mapping[str, int] | str | None = None,
         provisioned_concurrency: int | None = None,
@@ -74,6 +98,13 @@ class Function(Callee):
         async_on_success: str | None = None,
         async_on_failure: str | None = None,
         invocation_mode: Literal["async", "sync"] | None = None,
+        versioning: Literal["auto", "manual"] | None = None,
+        retain_versions: int | None = None,
+        canary: bool | None = None,
+        canary_step: int | None = None,
+        canary_interval: int | str | None = None,
+        canary_threshold: int | None = None,
+        canary_min_calls: int | None = None,
         executor: Literal["poolmgr", "newdeploy"] | None = None,
         concurrency: int | None = None,
         requests_per_pod: int | None = None,
@@ -100,7 +131,24 @@ class Function(Callee):
         :param methods: The default is every method for an app or a Lambda handler, and otherwise the usual six.
         :param ingress: Also makes an Ingress for `host`.
         :param ingress_tls: That Ingress's TLS Secret.
+        :param auth: What callers must send. Once it is set, only `"none"` opens the route again.
+        :param jwt_issuer: For `jwt`, which it implies: the URL that tokens have as `iss`.
+        :param jwt_audience: For `jwt`: what tokens must have as `aud`. Of several, one will do.
+        :param jwks_url: For `jwt`: where the issuer's keys are, if they cannot be discovered.
+        :param rate_limit: Such as `"10/m"`, for each key, token subject or client address. `"none"` removes it.
+        :param cors_origins: The origins that browsers may call from, or `["*"]`. The router then handles CORS.
+        :param cors_methods: The methods that they may use. The default is the route's.
+        :param cors_headers: The headers that they may send, besides those of `auth`.
+        :param cors_expose_headers: The response headers that they may read.
+        :param cors_credentials: They may send cookies.
+        :param cors_max_age: How long they keep a preflight, such as `"10m"`.
         :param schedule: Also call it on this schedule, such as `0 3 * * *`.
+        :param expose_as_mcp: Offers it as an MCP tool at the router's `/mcp`. Any `tool_` argument implies this.
+        :param tool_name: The tool's name. The default is `NAMESPACE-NAME`.
+        :param tool_description: What the tool does. The default is a Python handler's docstring.
+        :param tool_input_schema: A JSON Schema or its file. The default follows from a Python handler's type hints.
+        :param tool_output_schema: The same for its result.
+        :param tool_alias: The alias that the tool calls.
         :param environment: An `Environment`, a built-in language, or the name of an Environment that exists.
         :param entry: The app or the handler, such as `app.main:app`.
         :param entrypoint: The same as `entry`.
@@ -114,7 +162,11 @@ class Function(Callee):
         :param env_file: A `.env` file. Its values are passed in a Secret, and are secret in the state.
         :param secrets: The names of Secrets to mount under `/secrets`, or a mapping from variables to `SECRET:KEY`.
         :param configmaps: The names of ConfigMaps to mount under `/configs`.
+        :param env_from: Objects whose keys all become variables, such as `{"secret": "db", "prefix": "DB_"}`.
+        :param secret_mounts: Folders under `/secrets`, each with the name of the Secret to put there.
+        :param configmap_mounts: Folders under `/configs`, each with the name of the ConfigMap to put there.
         :param timeout: How long one call may take, such as `300` or `"5m"`.
+        :param streaming: `True`, or any of `protocol`, `idle` and `max`: limits on streams, in place of `timeout`.
         :param memory: Each worker's memory limit, such as `512` or `"1G"`.
         :param scale: Any of `min` and `max`, the fewest and the most workers, and `calls`, each one's calls at once.
         :param provisioned_concurrency: For `poolmgr`, workers to start and keep warm with no call.
@@ -124,6 +176,13 @@ class Function(Callee):
         :param async_on_success: The name of a function that gets the result of each async call.
         :param async_on_failure: The name of a function that hears of each async call that is given up.
         :param invocation_mode: `async` makes its route store every call and respond 202, and `sync` none.
+        :param versioning: `auto` publishes a version of each change, and `manual` leaves that to an `Alias` or the CLI.
+        :param retain_versions: How many of the newest versions stay, besides those in use. The default is 10.
+        :param canary: Gives each change its calls in steps, and rolls back if they fail. `up` waits for step one.
+        :param canary_step: The percentage of calls that each step moves. The default is 20.
+        :param canary_interval: How long each step is watched. The default is `"1m"`.
+        :param canary_threshold: The percentage of failed calls above which it rolls back. The default is 10.
+        :param canary_min_calls: How many calls the new code must get in each step. The default is 20.
         :param executor: The default is `poolmgr`, or `newdeploy` if `min_scale`, `max_scale` or `target_cpu` is given.
         :param concurrency: For `poolmgr`, the most workers.
         :param requests_per_pod: For `poolmgr`, how many calls a worker takes at once.
@@ -170,7 +229,16 @@ class Function(Callee):
         keys |= {"provisioned_concurrency": provisioned_concurrency, "provisioned_schedule": provisioned_schedule}
         keys |= {"async_retry_max_attempts": async_retry_max_attempts, "async_max_age": async_max_age}
         keys |= {"async_on_success": async_on_success, "async_on_failure": async_on_failure}
-        keys |= {"invocation_mode": invocation_mode}
+        keys |= {"invocation_mode": invocation_mode, "auth": auth, "rate_limit": rate_limit}
+        keys |= {"jwt_issuer": jwt_issuer, "jwt_audience": jwt_audience, "jwks_url": jwks_url}
+        keys |= {"cors_origins": cors_origins, "cors_methods": cors_methods, "cors_headers": cors_headers}
+        keys |= {"cors_expose_headers": cors_expose_headers, "cors_credentials": cors_credentials}
+        keys |= {"cors_max_age": cors_max_age, "expose_as_mcp": expose_as_mcp, "tool_name": tool_name}
+        keys |= {"tool_description": tool_description, "tool_alias": tool_alias}
+        keys |= {"tool_input_schema": tool_input_schema, "tool_output_schema": tool_output_schema}
+        keys |= {"versioning": versioning, "retain_versions": retain_versions, "canary": canary}
+        keys |= {"canary_step": canary_step, "canary_interval": canary_interval}
+        keys |= {"canary_threshold": canary_threshold, "canary_min_calls": canary_min_calls}
         direct = {"timeout_seconds": timeout_seconds, "resources": (resources or {}).get("limits", {}).get("memory")}
         direct |= {"retain_pods": retain_pods, "concurrency": concurrency, "requests_per_pod": requests_per_pod}
         with self.checking():
@@ -225,12 +293,14 @@ class Function(Callee):
                 "configmaps": [self._reference(one) for one in configmaps] or None,
             }
         )
+        inputs.write(self, spec, env_from, secret_mounts or {}, configmap_mounts or {}, streaming)
         self.resource = self.declare(FUNCTION, spec, metadata, after)
 
         def load(api: Api, namespace: str) -> str:
             if wait and not pulumi.runtime.is_dry_run():
                 waiter.retry_failed_build(api, namespace, self.object_name)
                 waiter.wait_for_function(api, namespace, self.object_name, wait_seconds, self.report)
+                releases.wait_for_release(api, namespace, self.object_name, wait_seconds, self.report, to_the_end=False)
             return self.object_name
 
         self.loaded = self.once_live(self.resource, load)
@@ -272,7 +342,9 @@ class Function(Callee):
     def _declare_route(self, settings: Settings, is_app: bool, wait: bool) -> Output[str]:
         """Gives its URL. What code is detected to be never exposes it: only a project file or an argument does."""
         config = settings.config
-        if config.route is False or not (settings.has_file or config.routing or config.methods is not None):
+        by_file = settings.has_file and not settings.fields.get(tools.EXPOSE)  # a tool needs a key
+        self.has_route = config.route is not False and bool(by_file or config.routing or config.methods is not None)
+        if not self.has_route:
             if is_app and config.route is None:
                 pulumi.log.info(f"It has no route of its own. route=True serves it under /{self.object_name}.", self)
             return Output.from_input("")
@@ -286,6 +358,9 @@ class Function(Callee):
             host=spec.get("host"),
             methods=spec["methods"] if config.methods is None else cast(Any, config.methods),
             ingress=IngressConfig(tls=config.ingress_tls or "") if spec.get("createingress") else None,
+            cors=msgspec.convert(spec["corsConfig"], CorsConfig) if "corsConfig" in spec else None,
+            invocation_mode=spec.get("invocationMode"),
+            **{key: value for key, value in guarding.of_route(spec).items() if key in guarding.GUARDS},
             wait=wait,
             object_name=self.object_name,
             opts=self._once_loaded(),

@@ -33,14 +33,19 @@ class Settings(NamedTuple):
     has_file: bool
 
 
+def parse_arguments(keys: Mapping[str, Any]) -> Config:
+    """Those that are written as in a project file."""
+    try:
+        return config.parse({key: value for key, value in keys.items() if value is not None})
+    except config.Invalid as invalid:
+        raise invalid.error from None
+
+
 def settings_of(
     code: Path | None, given: Config, keys: Mapping[str, Any], direct: Mapping[str, Any], warn: Callable[[str], None]
 ) -> Settings:
     """`keys` are the arguments that are written as in a project file, and `direct` those of `_SAME_AS`."""
-    try:
-        parsed = config.parse({key: value for key, value in keys.items() if value is not None})
-    except config.Invalid as invalid:
-        raise invalid.error from None
+    parsed = parse_arguments(keys)
     if parsed.entry and given.entry:
         raise UserError("entry repeats entrypoint.", "Keep one.")
     both = given._replace(**{key: value for key, value in parsed._asdict().items() if value != getattr(Config(), key)})

@@ -10,7 +10,7 @@ from pulumi import Input, Output
 
 from fissile.client import manifests
 from fissile.client.api import Api
-from fissile.client.deploy import apply, urls, weights
+from fissile.client.deploy import apply, guarding, urls, weights
 from fissile.client.inspect import waiter
 from fissile.client.router import router_url
 from fissile.model.kinds import CANARY, HTTP_TRIGGER
@@ -19,6 +19,7 @@ from fissile.model.resources.route_config import RouteConfig
 from fissile.model.schema.fields import Json
 from fissile_pulumi.apps.base import Callee, Caller, metadata_of, present
 from fissile_pulumi.apps.exposing import route_config_fields
+from fissile_pulumi.apps.project import parse_arguments
 from fissile_pulumi.objects import KubernetesObject
 from fissile_pulumi.settings.parse import SettingsError
 
@@ -42,6 +43,11 @@ class HttpTrigger(Caller):
         keep_prefix: bool | None = None,
         methods: Sequence[RouteMethod] | None = None,
         host: str | None = None,
+        auth: Literal["apikey", "jwt", "none"] | None = None,
+        jwt_issuer: str | None = None,
+        jwt_audience: str | Sequence[str] | None = None,
+        jwks_url: str | None = None,
+        rate_limit: str | None = None,
         cors: CorsConfig | None = None,
         ingress: IngressConfig | None = None,
         gateway: bool | str | None = None,
@@ -60,6 +66,11 @@ class HttpTrigger(Caller):
         :param keep_prefix: Leave the prefix in the path that the function sees.
         :param methods: The default is GET, HEAD, POST, PUT, PATCH and DELETE. `["*"]` is every method.
         :param host: Match only requests for this host.
+        :param auth: What callers must send. Once it is set, only `"none"` opens the route again.
+        :param jwt_issuer: For `jwt`, which it implies: the URL that tokens have as `iss`.
+        :param jwt_audience: For `jwt`: what tokens must have as `aud`. Of several, one will do.
+        :param jwks_url: For `jwt`: where the issuer's keys are, if they cannot be discovered.
+        :param rate_limit: Such as `"10/m"`, for each key, token subject or client address. `"none"` removes it.
         :param cors: Its CORS policy, from `fissile.model.resources.httptrigger`.
         :param ingress: Also makes an Ingress, whose host is then that of `url`.
         :param gateway: Also makes an HTTPRoute on that Gateway, as `NAMESPACE/NAME`. True is the install's default.
@@ -82,7 +93,10 @@ class HttpTrigger(Caller):
         if ingress is not None:
             rule = {"host": host or "*", "path": manifests.path_of(spec)} | msgspec.to_builtins(ingress)
             spec |= {"createingress": True, "ingressconfig": rule}
+        guards = {"auth": auth, "jwt_issuer": jwt_issuer, "jwt_audience": jwt_audience, "jwks_url": jwks_url}
         with self.checking():
+            parsed = parse_arguments(guards | {"rate_limit": rate_limit})
+            guarding.write_route(spec, guarding.of_settings(parsed._asdict()))
             spec |= route_config_fields(gateway, route_config, has_ingress=ingress is not None)
         metadata = metadata_of(labels)
         self.check(HTTP_TRIGGER, spec, metadata)

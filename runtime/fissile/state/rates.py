@@ -21,7 +21,8 @@ class Spend(Operation[dict[int, float]]):
         yield sql_for_each(
             """INSERT INTO fissile_rates (slot, bucket, full_at, spent) VALUES ($1, $2, $3, $4) ON CONFLICT (slot)
             DO UPDATE SET bucket = excluded.bucket, spent = excluded.spent, full_at = CASE
-                WHEN fissile_rates.bucket = excluded.bucket AND fissile_rates.full_at + excluded.spent > excluded.full_at
+                WHEN fissile_rates.bucket = excluded.bucket
+                    AND fissile_rates.full_at + excluded.spent > excluded.full_at
                 THEN fissile_rates.full_at + excluded.spent ELSE excluded.full_at END""",
             [(slot, one, self.now + self.seconds[one], self.seconds[one]) for slot, one in by_slot.items()],
         )

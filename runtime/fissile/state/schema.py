@@ -108,6 +108,9 @@ MIGRATIONS: Sequence[Migration] = (
                 slot BIGINT PRIMARY KEY, bucket BIGINT NOT NULL,
                 full_at DOUBLE PRECISION NOT NULL, spent DOUBLE PRECISION NOT NULL
             )""",
+            f"ALTER TABLE fissile_invocations ADD COLUMN qualifier {_TEXT} DEFAULT ''",
+            """CREATE INDEX fissile_invocations_qualifier ON fissile_invocations (namespace, function, qualifier)
+                WHERE qualifier <> ''""",
         )
     ),
 )

@@ -15,17 +15,19 @@ from typing import Any, NamedTuple, cast
 from fissile.base.errors import UserError
 from fissile.base.units import parse_duration
 from fissile.client import manifests
+from fissile.client.deploy import guarding, tools
 from fissile.client.deploy.projects import STYLES, Choices, Project
 from fissile.model.resources.httptrigger import ROUTE_METHODS
 from fissile.model.resources.invocation import MAX_AGE_SECONDS, MAX_ATTEMPTS
 from fissile.model.resources.provisioned import MAX_WINDOWS, Window, check_start, window_seconds
+from fissile.model.resources.versioning import MAX_RETAIN, MOST_MIN_CALLS
 from fissile.model.schema.objectmeta import is_dns_label, is_dns_subdomain
 
 MAX_NUMBER = 2**31 - 1
 MEBIBYTES = range(16, 1024**2 + 1)
 VARIABLE_NAME = re.compile(r"(?!\.\.|\.\Z)[-._a-zA-Z][-._a-zA-Z0-9]{0,252}")  # it is a Secret's key too
 VARIABLE_ADVICE = "letters, digits, `_`, `-` and `.`, with no digit first"
-_OF_ROUTE = ("prefix", "host", "methods", "ingress", "ingress_tls", "invocation_mode")
+_OF_ROUTE = ("prefix", "host", "methods", "ingress", "ingress_tls", "invocation_mode", *guarding.KEYS)
 
 
 class SecretKey(NamedTuple):
@@ -60,6 +62,13 @@ class Config(NamedTuple):
     async_max_age: int | None = None  # seconds
     async_on_success: str | None = None
     async_on_failure: str | None = None
+    versioning: str | None = None
+    retain_versions: int | None = None
+    canary: bool | None = None
+    canary_step: int | None = None  # percent
+    canary_interval: int | None = None  # seconds
+    canary_threshold: int | None = None  # percent
+    canary_min_calls: int | None = None
     invocation_mode: str | None = None  # of its route
     route: bool | str | None = None  # whether it has one, or its one path
     prefix: str | None = None
@@ -67,7 +76,24 @@ class Config(NamedTuple):
     methods: tuple[str, ...] | None = None
     ingress: bool | None = None
     ingress_tls: str | None = None
+    auth: str | None = None
+    jwt_issuer: str | None = None
+    jwt_audience: tuple[str, ...] | None = None
+    jwks_url: str | None = None
+    rate_limit: str | None = None
+    cors_origins: tuple[str, ...] | None = None
+    cors_methods: tuple[str, ...] | None = None
+    cors_headers: tuple[str, ...] | None = None
+    cors_expose_headers: tuple[str, ...] | None = None
+    cors_credentials: bool | None = None
+    cors_max_age: str | None = None
     schedule: str | None = None
+    expose_as_mcp: bool | None = None
+    tool_name: str | None = None
+    tool_description: str | None = None
+    tool_alias: str | None = None
+    tool_input_schema: Path | str | Mapping[str, Any] | None = None
+    tool_output_schema: Path | str | Mapping[str, Any] | None = None
 
     @property
     def choices(self) -> Choices:
@@ -83,6 +109,12 @@ class Config(NamedTuple):
             weaker = weaker._replace(**dict.fromkeys(_OF_ROUTE, cast("Any", None)))
         elif self.host == "" or self.ingress is False:
             weaker = weaker._replace(ingress=None, ingress_tls=None)
+        if self.auth not in (None, "jwt"):
+            weaker = weaker._replace(**dict.fromkeys(guarding.JWT, cast("Any", None)))
+        elif self.jwt_issuer:
+            weaker = weaker._replace(auth=None)
+        if self.cors_origins == ():
+            weaker = weaker._replace(**dict.fromkeys(guarding.CORS, cast("Any", None)))
         if self.prefix or isinstance(self.route, str) or (self.routing and weaker.route is False):
             weaker = weaker._replace(route=None, prefix=None)
         choices = self.choices.over(weaker.choices)
@@ -142,6 +174,8 @@ def conflict(config: Config) -> tuple[str, str] | None:
         return "entry", "command"
     if config.command and config.style not in (None, "app"):
         return "command", "style"
+    if config.auth not in (None, "jwt") and (of_jwt := [key for key in guarding.JWT if getattr(config, key)]):
+        return "auth", of_jwt[0]
     if config.route is False and config.routing:
         return "route", config.routing[0]
     return ("route", "prefix") if config.prefix and config.route and config.route is not True else None
@@ -333,11 +367,25 @@ def _style(value: object) -> str:
     return word
 
 
-def _attempts(value: object) -> int:
-    with suppress(ValueError):
-        if (attempts := _whole(1)(value)) <= MAX_ATTEMPTS:
-            return attempts
-    raise ValueError(f"a whole number from 1 to {MAX_ATTEMPTS}")
+def _between(least: int, most: int) -> Callable[[object], int]:
+    def read(value: object) -> int:
+        with suppress(ValueError):
+            if (number := _whole(least)(value)) <= most:
+                return number
+        raise ValueError(f"a whole number from {least} to {most}")
+
+    return read
+
+
+def _callee(value: object) -> str:
+    """A function's name, with any `:ALIAS` or `:VERSION`."""
+    return ":".join(map(_label, value.split(":", 1))) if isinstance(value, str) else _label(value)
+
+
+def _versioning(value: object) -> str:
+    if (word := _squeezed(value)) not in ("auto", "manual"):
+        raise ValueError("auto or manual")
+    return word
 
 
 def _age(value: object) -> int:
@@ -419,10 +467,17 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "scale": scale,
     "provisioned_concurrency": _whole(0),
     "provisioned_schedule": windows,
-    "async_retry_max_attempts": _attempts,
+    "async_retry_max_attempts": _between(1, MAX_ATTEMPTS),
     "async_max_age": _age,
-    "async_on_success": _label,
-    "async_on_failure": _label,
+    "async_on_success": _callee,
+    "async_on_failure": _callee,
+    "versioning": _versioning,
+    "retain_versions": _between(1, MAX_RETAIN),
+    "canary": _switch,
+    "canary_step": _between(1, 100),
+    "canary_interval": seconds,
+    "canary_threshold": _between(0, 100),
+    "canary_min_calls": _between(1, MOST_MIN_CALLS),
     "invocation_mode": _mode,
     "route": route,
     "prefix": _path,
@@ -430,7 +485,10 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "methods": _methods,
     "ingress": _switch,
     "ingress_tls": _label,
+    **guarding.PARSERS,
     "schedule": schedule,
+    "expose_as_mcp": _switch,
+    **tools.PARSERS,
 }
 _WINDOW_PARSERS: dict[str, Callable[[Any], Any]] = {
     "name": _window_name,
@@ -441,6 +499,7 @@ _WINDOW_PARSERS: dict[str, Callable[[Any], Any]] = {
 # The flags that are spelled unlike their keys.
 _ALIASES: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "entrypoint": ("entry", _text),
+    **{key[:-1]: (key, PARSERS[key]) for key in guarding.CORS if key.endswith(("origins", "methods", "headers"))},
     "no_route": ("route", lambda value: not _switch(value)),
 }
 # Other platforms' words, which no likeness of spelling would lead from.
@@ -464,5 +523,12 @@ _MEANT = {
     "windows": "provisioned_schedule",
     "workers": "target",
     "async": "invocation_mode",
+    "mcp": "expose_as_mcp",
+    "tool": "expose_as_mcp",
+    "cors": "cors_origins",
+    "issuer": "jwt_issuer",
+    "audience": "jwt_audience",
+    "apikey": "auth",
+    "api_key": "auth",
     "retries": "async_retry_max_attempts",
 }

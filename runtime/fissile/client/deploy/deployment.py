@@ -11,7 +11,18 @@ from msgspec import convert, structs
 from fissile.base.errors import UserError
 from fissile.client import manifests
 from fissile.client.api import Api, view
-from fissile.client.deploy import applied, envfile, envsecrets, fdk, fields, guesses, origins, steps
+from fissile.client.deploy import (
+    applied,
+    envfile,
+    envsecrets,
+    fdk,
+    fields,
+    guarding,
+    guesses,
+    origins,
+    releasing,
+    steps,
+)
 from fissile.client.deploy.config import Config, SecretKey, of_template
 from fissile.client.deploy.fields import Fields
 from fissile.client.deploy.projects import Choices
@@ -68,10 +79,17 @@ class Deployment:
         self._route = None
         if not self.source.func_file:
             self._route = self._triggers.plan_route(route, self.resolved.project.is_app, self._changes, declared)
+        for key in (
+            guarding.left_on(route["spec"], self._changes) if route and self._route and self._route.wanted else ()
+        ):
+            self.warn(
+                f'The route keeps its {key}, though that is no longer declared. To remove it, set {key} = "none".'
+            )
 
     def write(self, wait: Callable[[], object]) -> Deployed:
         """`wait` returns once the Function serves. Until then, the version before it keeps its route and schedule."""
         self._triggers.mark_own_route()
+        is_guarded_now = self._route is not None and self._triggers.guard_first(self._route)
         with self._storing_secret():
             waited, routes = self._write_function()
         if self.function is None:
@@ -83,7 +101,8 @@ class Deployment:
             wait()
         except BaseException:
             if any(change and change.alters for change in (self._route, self._timer)):
-                self.warn("The route and the schedule stay as they were, until a deploy succeeds.")
+                guarded = " The route has its new auth already." * is_guarded_now
+                self.warn(f"The route and the schedule stay as they were, until a deploy succeeds.{guarded}")
             raise
         return self._write_triggers(waited, routes)
 
@@ -109,6 +128,8 @@ class Deployment:
             changes |= {key: under[key] for key, value in changes.items() if value is None and key in under}
         self._outranked = {key for key in self._file if key in flags or key not in declared or key not in changes}
         self._changes = undone | {key: value for key, value in changes.items() if key not in self._outranked} | flags
+        # Unlike other flags, --canary is about one deploy.
+        self._changes[releasing.CANARY] = None if self.overlay.canary is False else declared.get(releasing.CANARY)
         return route, declared, [key for key in kept if key in declared and key not in self._changes]
 
     def _write_triggers(self, waited: list[tuple[Kind[Any], str]], routes: list[HTTPTriggerSpec]) -> Deployed:

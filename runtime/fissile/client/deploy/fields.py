@@ -12,6 +12,7 @@ from msgspec import to_builtins
 from fissile.base.errors import UserError
 from fissile.base.units import parse_quantity
 from fissile.client import manifests
+from fissile.client.deploy import guarding, releasing, tools
 from fissile.client.deploy.config import Config, SecretKey
 from fissile.client.deploy.projects import Choices, Project
 from fissile.model.resources.httptrigger import ANY_METHOD, ROUTE_METHODS
@@ -21,7 +22,7 @@ Fields = dict[str, Any]
 
 VARIABLE, SECRET = "variables.", "secrets."
 CHOICES = ("environment", "entry", "build", "style", "command")  # in the order of Choices
-ROUTING = ("route", "host", "methods", "ingress", "ingress_tls", "invocation_mode")
+ROUTING = ("route", "host", "methods", "ingress", "ingress_tls", "invocation_mode", *guarding.KEYS)
 TRIGGERS = (*ROUTING, "schedule")
 
 _STRATEGY = ("InvokeStrategy", "ExecutionStrategy")
@@ -33,6 +34,7 @@ _PLACES: _Places = {
     "async_max_age": [("invocation", "maxAge")],
     "async_on_success": [("invocation", "onSuccess", "function")],
     "async_on_failure": [("invocation", "onFailure", "function")],
+    **releasing.PLACES,
 }
 _POOLED: _Places = {
     "scale.min": [("retainPods",), (*_STRATEGY, "MinScale")],
@@ -56,6 +58,7 @@ def of_config(config: Config) -> Fields:
         "async_max_age": config.async_max_age and f"{config.async_max_age}s",
         "async_on_success": config.async_on_success and manifests.function_ref(config.async_on_success),
         "async_on_failure": config.async_on_failure and manifests.function_ref(config.async_on_failure),
+        **releasing.of_config(config),
         "invocation_mode": config.invocation_mode,
         "host": config.host,
         "methods": config.methods and sorted(config.methods),
@@ -67,6 +70,7 @@ def of_config(config: Config) -> Fields:
     found |= {key: value for key, value in of_choices(config.choices).items() if value is not None}
     found |= {VARIABLE + name: _source(value) for name, value in config.variables.items()}
     found |= {SECRET + name: True for name in config.secrets}
+    found |= tools.of_settings(config._asdict()) | guarding.of_settings(config._asdict())
     if config.prefix or (config.route and config.route is not True):
         found["route"] = {"prefix": config.prefix} if config.prefix else {"relativeurl": config.route}
     elif config.route is not None:
@@ -83,7 +87,7 @@ def of_function(spec: Json) -> Fields:
     for variable in spec.get("env") or ():
         source = variable.get("valueFrom")
         found[VARIABLE + variable["name"]] = {"valueFrom": source} if source else {"value": variable.get("value", "")}
-    return found | {SECRET + one["name"]: True for one in spec.get("secrets") or ()}
+    return found | tools.of_function(spec) | {SECRET + one["name"]: True for one in spec.get("secrets") or ()}
 
 
 def of_project(project: Project, spec: Json) -> Fields:
@@ -104,6 +108,7 @@ def of_route(spec: Json | None) -> Fields:
         "ingress": spec.get("createingress") or None,
         "ingress_tls": _at(spec, ("ingressconfig", "tls")) or None,
         "invocation_mode": spec.get("invocationMode") or None,
+        **guarding.of_route(spec),
     }
 
 
@@ -120,8 +125,10 @@ def write_function(spec: Json, namespace: str, changes: Mapping[str, Any]) -> No
         if named := {key.removeprefix(start): changes[key] for key in sorted(changes) if key.startswith(start)}:
             items = {item["name"]: item for item in spec.get(field) or ()}
             for name, value in named.items():
-                items[name] = value and {"name": name, **(value if field == "env" else {"namespace": namespace})}
+                mounted = (items.get(name) or {}) | {"namespace": namespace}
+                items[name] = value and {"name": name, **(value if field == "env" else mounted)}
             _put(spec, (field,), list(filter(None, items.values())))
+    tools.write_function(spec, changes)
     if any(key.startswith("scale.") for key in changes):
         _check_scale(spec)
     limit, request = changes.get("memory"), _at(spec, ("resources", "requests", "memory"))
@@ -158,6 +165,7 @@ def write_route(spec: Json, name: str, is_app: bool, changes: Mapping[str, Any],
         spec["methods"] = [method for method in ROUTE_METHODS if method in methods]
     if "invocation_mode" in changes:
         _put(spec, ("invocationMode",), changes["invocation_mode"])
+    guarding.write_route(spec, changes)
     if "ingress_tls" in changes:
         _put(spec, ("ingressconfig", "tls"), changes["ingress_tls"])
     _move_ingress(spec, before)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from fissile.base.errors import UserError
 from fissile.base.text import read_text
-from fissile.client.deploy import config
+from fissile.client.deploy import config, tools
 from fissile.client.deploy.config import Config
 
 NAME, PYPROJECT = NAMES = ("fissile.toml", "pyproject.toml")
@@ -58,6 +58,7 @@ def _of_folder(folder: Path) -> ProjectFile:
     except config.Invalid as invalid:
         line = line_of(text, (*above, *invalid.path))
         raise UserError(f"{file}:{line}: {invalid.error.message}", invalid.error.hint) from None
+    settings = settings._replace(**tools.files_in(folder, settings._asdict()))
     return ProjectFile(file, settings._replace(env_file=settings.env_file and folder / settings.env_file))
 
 

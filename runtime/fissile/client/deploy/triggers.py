@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from fissile.base.errors import UserError
 from fissile.client import manifests
 from fissile.client.api import Api, view
-from fissile.client.deploy import applied, apply, fields, origins
+from fissile.client.deploy import applied, apply, fields, origins, tools
 from fissile.client.deploy.fields import Fields
 from fissile.model.kinds import HTTP_TRIGGER, TIME_TRIGGER, Kind
 from fissile.model.schema.fields import Json
@@ -79,7 +79,9 @@ class Triggers:
             own = self.routes.get(self.name)
             return Change(HTTP_TRIGGER, own if own and is_own(own, self.name, self.function) else None, None)
         if live is None:
-            if self.function and "route" not in changes and not any(changes.values()):
+            # A tool needs a key, so it gets no open route unasked.
+            is_unasked = "route" not in changes and not any(changes.values())
+            if is_unasked and (self.function or declared.get(tools.EXPOSE)):
                 return Change(HTTP_TRIGGER, None, None)
             if self.api.find(HTTP_TRIGGER, self.namespace, self.name):
                 hint = "Choose another name, or delete that route."
@@ -96,6 +98,16 @@ class Triggers:
             with suppress(UserError):  # another route may have the further methods
                 return self._edited_route(live, is_app, changes | {"methods": None}, declared)
         return self._edited_route(live, is_app, changes, declared)
+
+    def guard_first(self, change: Change) -> bool:
+        """Gives an open route its new `auth` at once, as the code that is to come may rely on it."""
+        if not (change.live and change.wanted) or view(HTTP_TRIGGER, change.live).spec.auth_type:
+            return False
+        if not view(HTTP_TRIGGER, change.wanted).spec.auth_type:
+            return False
+        name, auth = change.live["metadata"]["name"], change.wanted["spec"]["auth"]
+        self.api.update(HTTP_TRIGGER, self.namespace, name, lambda raw: raw["spec"].update(auth=auth))
+        return True
 
     def plan_timer(self, changes: Fields) -> Change:
         if not (schedule := changes.get("schedule")):

@@ -298,5 +298,7 @@ HTTP_TRIGGER = Kind(
         "PATH": lambda one: one.spec.ingress_config.path,
         "TLS": lambda one: one.spec.ingress_config.tls,
         "PROVIDER": lambda one: one.spec.route_config.provider if one.spec.route_config else "",
+        "AUTH": lambda one: one.spec.auth_type,
+        "LIMIT": lambda one: one.spec.rate_limit.removesuffix(NONE),
     },
 )

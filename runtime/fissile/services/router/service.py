@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
+from fissile.auth.apikeys import ApiKeys
 from fissile.base.errors import UserError, extra_hint
 from fissile.base.tasks import Background, run_together, running
 from fissile.dispatch.local import LocalClient
@@ -17,17 +18,19 @@ from fissile.http.server.certificate import Certificate
 from fissile.http.server.listener import Server
 from fissile.http.server.request import Request
 from fissile.http.web import listen_errors
-from fissile.model.kinds import FUNCTION, HTTP_TRIGGER
+from fissile.model.kinds import API_KEY, FUNCTION, HTTP_TRIGGER
 from fissile.model.routes.gateway import GatewayDefaults
 from fissile.protocol.capacity import Capacity, CapacityUnavailable, Demand, EndpointSet
 from fissile.services.context import Context
 from fissile.services.router import processes
+from fissile.services.router.auth.rates import RateLimiter
 from fissile.services.router.auth.signatures import SignatureVerifier
 from fissile.services.router.balancing.backend import BackendDeps
 from fissile.services.router.balancing.backends import Backends
 from fissile.services.router.balancing.call import Observer, log_call
 from fissile.services.router.balancing.queue import QueueLimits
 from fissile.services.router.balancing.workers import WorkerIndex
+from fissile.services.router.controller.apikeys import ApiKeyController
 from fissile.services.router.controller.hosts import HostPolicyUpdater
 from fissile.services.router.controller.proxy_pods import ProxyPods
 from fissile.services.router.controller.triggers import TriggerController
@@ -38,15 +41,18 @@ from fissile.services.router.invocations.history import History
 from fissile.services.router.invocations.service import Invocations
 from fissile.services.router.listeners.apps import AppGateway
 from fissile.services.router.listeners.gateways import GatewayFilter
+from fissile.services.router.listeners.guards import Guards
 from fissile.services.router.listeners.internal import InternalListener
 from fissile.services.router.listeners.probes import Probes
 from fissile.services.router.listeners.public import PublicListener
 from fissile.services.router.listeners.sockets import SocketListener
+from fissile.services.router.mcp.endpoint import McpEndpoint
 from fissile.services.router.messages.forwarding import HeaderPolicy
 from fissile.services.router.messages.responses import LocalResponses
 from fissile.services.router.metrics import RouterMetrics
 from fissile.services.router.routing.addresses import Addresses
 from fissile.services.router.routing.routes import Routes
+from fissile.services.router.versions.service import Versions
 from fissile.settings.invocations import InvocationSettings
 from fissile.settings.router import RouterSettings, Tracing
 from fissile.workers.base import WorkerDirectory
@@ -138,6 +144,7 @@ class Router:
         )
         if database.settings.enabled:
             context.metrics.append(invocations.dispatcher.metrics)
+        self._versions = Versions(context, backends, database)
         self._internal = InternalListener(
             settings,
             backends,
@@ -154,6 +161,16 @@ class Router:
         self._local = LocalClient(self._internal.take_local, context.platform.router_url)
         if context.platform.router_selector is None:  # on a cluster, the Service spreads calls over the routers
             context.local_router = self._local
+        login, keys = self._jwt_authenticator(responses), ApiKeys()
+        context.informer(API_KEY).subscribe(keys.on_change)
+        self._api_keys = ApiKeyController(context)
+        is_alone = not database.settings.enabled or (database.is_private and settings.processes == 1)
+        self._limiter = RateLimiter(None if is_alone else database.state)
+        self._guards = guards = Guards(
+            context, self._routes, keys, responses, header_policy, self._limiter, background, settings.trusted_issuers
+        )
+        context.metrics.append(lambda: guards.metrics(children.readings))
+        claims_of, start_tool = login.claims_of if login else None, self._internal.start_tool
         self._public = PublicListener(
             self._routes,
             responses,
@@ -161,8 +178,10 @@ class Router:
             self._internal,
             fdk,
             apps,
-            self._jwt_authenticator(responses),
+            login,
             header_policy,
+            guards=guards,
+            mcp=McpEndpoint(context, settings.mcp, keys, claims_of, backends, start_tool, responses, background),
             gateways=GatewayFilter(self._routes, self._gateways, fdk.find, settings.use_encoded_path),
             use_encoded_path=settings.use_encoded_path,
             takes_signed=context.platform.internal_port is None,
@@ -198,8 +217,16 @@ class Router:
             )
 
     async def _lead(self) -> NoReturn:
-        routes = TriggerController(self._context, self._routes, self._settings.ingress_class_name, self._gateways)
-        await run_together({"routes": routes.run(), "sweeper": self._invocations.lead()})
+        ingress_class, guarded = self._settings.ingress_class_name, self._guards.condition_of
+        routes = TriggerController(self._context, self._routes, ingress_class, self._gateways, guarded)
+        await run_together(
+            {
+                "routes": routes.run(),
+                "API keys": self._api_keys.run(),
+                "sweeper": self._invocations.lead(),
+                "versions": self._versions.lead(),
+            }
+        )
 
     async def _dispatch(self) -> NoReturn:
         await self._context.all_ready.wait()  # the executor may be in this process
@@ -226,8 +253,12 @@ class Router:
         if self._proxy_pods:
             self._background.spawn("find the proxies", self._proxy_pods.run())
             await self._proxy_pods.synced()
-        for source in (self._context.informer(FUNCTION), self._context.informer(HTTP_TRIGGER), self._directory):
-            await source.synced()
+        self._background.spawn("share rate limits", self._limiter.run())
+        for kind in (FUNCTION, HTTP_TRIGGER, API_KEY):
+            await self._context.informer(kind).synced()
+        await self._directory.synced()
+        await self._versions.synced()
+        self._background.spawn("report alias moves", self._versions.run())
         await self._hosts.synced.wait()
         self._probes.synced.set()
 

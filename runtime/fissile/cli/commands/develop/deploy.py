@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits, writing
+from fissile.cli.common import edits, guarding, tools, versioning, writing
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Argument, Commands, Flag, Invocation
 from fissile.client import manifests
@@ -17,6 +17,7 @@ from fissile.client.deploy.deployment import Deployment
 from fissile.client.deploy.sources import Source as Source
 from fissile.client.router import router_url
 from fissile.http.proxies import is_loopback
+from fissile.model.kinds import HTTP_TRIGGER
 from fissile.model.resources.httptrigger import ROUTE_METHODS
 from fissile.model.schema.fields import Json
 
@@ -57,6 +58,7 @@ FLAGS = (
     ),
     *flags.PROVISIONED,
     *flags.ASYNC,
+    *versioning.DEPLOY_FLAGS,
     flags.MODE,
     HOST,
     flags.PREFIX,
@@ -74,7 +76,9 @@ FLAGS = (
     Flag("no-route", "Give it no route, and remove the one that `deploy` made", values.switch),
     Flag("ingress", "On a cluster, also make an Ingress for the host", values.switch),
     Flag("ingress-tls", "That Ingress's TLS Secret", _or_empty(values.label)),
+    *guarding.FLAGS,
     Flag("schedule", "Also call it on this schedule, such as '0 3 * * *' or @hourly", _or_empty(config.schedule)),
+    *tools.FLAGS,
     *flags.WAIT,
 )
 _FLAGS_OF_KEYS = {
@@ -82,6 +86,7 @@ _FLAGS_OF_KEYS = {
     "methods": "method",
     "ingress_tls": "ingress-tls",
     "invocation_mode": "invocation-mode",
+    **guarding.FLAGS_OF_KEYS,
 }
 
 
@@ -123,6 +128,7 @@ def deploy_source(
     # A .env has a laptop's values, which must not leave it or displace a shared function's unasked.
     if overlay and _is_on_this_machine(call) and (beside := envfile.beside(source.path)).is_file():
         overlay = overlay._replace(env_file=beside)
+    overlay = overlay and overlay._replace(canary=False)  # each save is to serve at once
     deployment = Deployment(call.api, call.namespace, name, function, source, report, output.warn, overlay or Config())
     project = deployment.resolved.project
 
@@ -136,8 +142,13 @@ def deploy_source(
     deployed = deployment.write(wait)
     for kind, trigger in deployed.triggers:
         writing.wait_for_trigger(call, kind, trigger)
+    writing.wait_for_release(call, name, retries=True)
     if deployed.schedule:
         report(f"It is called on the schedule {deployed.schedule}")
+    for name_of_route in (trigger for kind, trigger in deployed.triggers if kind is HTTP_TRIGGER):
+        guarding.announce(call, name_of_route, report)
+    if (tool_url := tools.announce(call, name, report)) and not deployed.routes:
+        return tool_url
     if not deployed.routes:
         report(f"Function {name!r} has no route. --url or --prefix gives it one.")
         return None
@@ -191,6 +202,9 @@ def _given(call: Invocation) -> Config:
         schedule=call["schedule"],
         invocation_mode=call["invocation-mode"],
         **edits.async_settings(call),
+        **guarding.settings(call),
+        **tools.settings(call),
+        **versioning.deploy_settings(call),
     )
     if clash := config.conflict(found):
         names = _FLAGS_OF_KEYS | ({"route": "no-route"} if found.route is False else {})

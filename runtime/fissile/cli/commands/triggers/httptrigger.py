@@ -1,7 +1,7 @@
 """`fissile route`."""
 
 from fissile.base.errors import UserError
-from fissile.cli.common import edits, exposing, versioning, writing
+from fissile.cli.common import edits, exposing, guarding, versioning, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Flag, Invocation
@@ -31,6 +31,7 @@ _SETTINGS = (
     *exposing.FLAGS,
     Flag("host", "Match only requests for this host"),
     flags.MODE,
+    *guarding.FLAGS,
     *flags.WAIT,
 )
 
@@ -42,6 +43,7 @@ _SETTINGS = (
     *_SETTINGS,
     *flags.SPEC,
     example="fissile route create --function items --url '/items/{id}' --method GET --method PUT\n"
+    "fissile route create --name orders --function orders --prefix /orders --auth apikey --rate-limit 10/m\n"
     "fissile route create --name shop --prefix /shop --function old --weight 90 --function new --weight 10",
 )
 def create(call: Invocation) -> None:
@@ -50,6 +52,7 @@ def create(call: Invocation) -> None:
     served = writing.check_functions(call, call["function"])
     if writing.create(call, raw) and served:
         writing.wait_for_trigger(call, HTTP_TRIGGER, raw["metadata"]["name"])
+        guarding.announce(call, raw["metadata"]["name"])
 
 
 @commands.add_update(*_SETTINGS, example="fissile route update --name shop --function new")
@@ -57,6 +60,7 @@ def update(call: Invocation) -> None:
     written = view(HTTP_TRIGGER, writing.update(call, HTTP_TRIGGER, lambda raw: _edit(call, raw)))
     if writing.check_functions(call, written.spec.function_ref.functions):
         writing.wait_for_trigger(call, HTTP_TRIGGER, call["name"])
+        guarding.announce(call, call["name"])
 
 
 commands.add_get()
@@ -124,6 +128,7 @@ def _edit(call: Invocation, raw: Json) -> None:
         edits.put(spec, "invocationMode", call["invocation-mode"])
     if spec.get("createingress") or any(flag in call for flag in ("ingressrule", "ingressannotation", "ingresstls")):
         _edit_ingress(call, edits.part(spec, "ingressconfig"), spec.get("host") or "*", path, old_path)
+    guarding.set_guards(call, spec)
     exposing.set_route_config(call, spec, old_path)
     check_route(None if writing.offline(call) else call.api, raw)
 

@@ -78,7 +78,8 @@ class InvocationsApi:
 
         def may_read(call: Invocation) -> bool:
             secret = call.terms.secret
-            is_genuine = hmac.compare_digest(locations.mac_of(location.base, secret), location.mac)
+            macs = (locations.mac_of(location.base, secret, caller) for caller in {location.caller, b""})
+            is_genuine = any(hmac.compare_digest(mac, location.mac) for mac in macs)
             return bool(secret) and is_genuine and may_serve(call.namespace)
 
         method = request.head.method

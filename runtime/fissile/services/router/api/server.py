@@ -33,6 +33,7 @@ from fissile.services.router.api.invocations import InvocationsApi, not_found
 from fissile.services.router.api.lineage import Waits
 from fissile.services.router.api.messages import ApiError, ApiReply, ApiRequest, Caller, fields_of, query_of
 from fissile.services.router.api.state import StateApi
+from fissile.services.router.api.versions import VersionsApi
 from fissile.services.router.auth.signatures import Signature, SignatureVerifier, signature_of
 from fissile.services.router.balancing.queue import BodyBudget
 from fissile.services.router.invocations.database import PayloadGone
@@ -64,7 +65,11 @@ class ApiServer:
         invocations, waits = self.invocations, Waits()
         self._invocations = InvocationsApi(invocations, waits)
         parts = CallsApi(invocations, waits, self.start), StateApi(invocations), self._invocations
-        routes = [route for part in (*parts, dead_letters.DeadLettersApi(invocations)) for route in part.routes()]
+        routes = [
+            route
+            for part in (*parts, VersionsApi(invocations), dead_letters.DeadLettersApi(invocations))
+            for route in part.routes()
+        ]
         self._routes = [(route, re.compile(route.path)) for route in routes]
         self._authenticator = lru_cache(1024)(self._make_authenticator)
 

@@ -9,15 +9,16 @@ import warnings
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jwt
 
-from fissile.auth import bearer
+from fissile.auth import bearer, tool_tokens
 from fissile.base.errors import UserError
 from fissile.base.tasks import Background
 from fissile.http.heads import JSON
 from fissile.http.server.request import ClientGone, Request
+from fissile.model.resources.tool import TOOLS_AUDIENCE
 from fissile.services.router.messages.cors import Cors
 from fissile.services.router.messages.failures import Failure
 from fissile.services.router.messages.responses import LocalResponses
@@ -93,17 +94,32 @@ class JwtAuthenticator:
         self._good_until[header] = expiry
         return True
 
+    def claims_of(self, token: str) -> dict[str, Any] | None:
+        """None unless the signing key has signed it and it is valid now."""
+        self._refresh()
+        if len(token) > MAX_TOKEN_BYTES:
+            return None
+        try:
+            return jwt.decode(token, self._credentials.signing_key, ["HS256"], _ONLY_TIMES)
+        except (jwt.PyJWTError, RecursionError, UnicodeError):
+            return None
+
     def log_in(self, request: Request) -> None:
         self._background.spawn("log in", self._log_in(request))
 
     async def _log_in(self, request: Request) -> None:
         with suppress(ClientGone):
-            offered = _parse_credentials(await request.read(MAX_BODY_BYTES))
+            offered = _parse_credentials(asked := await request.read(MAX_BODY_BYTES))
             if failure := self._login_failure(request.peer, offered):
                 self._responses.fail(request, failure, path=self._settings.path)
                 return
             now = int(time.time())
             claims = {"iss": self._settings.issuer, "nbf": now, "exp": now + self._settings.token_seconds}
+            try:
+                claims |= tool_tokens.claims_for(asked, self._credentials.username, now)
+            except ValueError as error:
+                self._responses.fail(request, Failure(400, "router", str(error)), path=self._settings.path)
+                return
             token = jwt.encode(claims, self._credentials.signing_key, "HS256")
             body = json.dumps({"accesstoken": token, "tokentype": "Bearer"}).encode()
             self._responses.send(request, 201, body, JSON + b"Cache-Control: no-store\r\n", self._settings.path)
@@ -123,11 +139,9 @@ class JwtAuthenticator:
         return _BAD_LOGIN
 
     def _expiry_of(self, token: str) -> float | None:
-        try:
-            claims = jwt.decode(token, self._credentials.signing_key, ["HS256"], _ONLY_TIMES)
-        except (jwt.PyJWTError, RecursionError):
-            return None
-        return float(claims.get("exp", "inf"))
+        """A token for tools opens no route."""
+        claims = self.claims_of(token)
+        return None if claims is None or claims.get("aud") == TOOLS_AUDIENCE else float(claims.get("exp", "inf"))
 
     def _refresh(self) -> None:
         if time.monotonic() - self._read_at < REREAD_SECONDS:

@@ -10,7 +10,7 @@ from fissile.http.heads import Response, field
 from fissile.http.server.request import Request
 from fissile.model.invoking import MESSAGE_HEADER
 from fissile.services.router.balancing.call import Call, RouteTarget
-from fissile.services.router.messages import mounts, paths
+from fissile.services.router.messages import mounts, paths, streams
 from fissile.services.router.messages.forwarding import HeaderPolicy, without_origin
 from fissile.services.router.messages.headers import app_response_fields
 from fissile.services.router.messages.origins import Origin
@@ -27,6 +27,8 @@ class AppCall(Call):
     mount: mounts.Mount | None
 
     def on_response(self, response: Response) -> None:
+        if self.streaming is not None:
+            response.fields = streams.response_fields(self.streaming, self.request, response)
         fields, mount = response.fields, self.mount
         if response.status >= 500:
             self.take_traceback(response)

@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from hashlib import sha256
 from typing import TYPE_CHECKING
 
 from fissile.http.server.request import Request
 from fissile.model.fn import INVOKE_PREFIX
 from fissile.model.invoking import INTERNAL_PREFIX
+from fissile.model.schema.fields import Key
 from fissile.services.router.api.server import PREFIXES
 from fissile.services.router.balancing.call import Call, RouteTarget
 from fissile.services.router.fdk.gateway import FdkGateway
@@ -17,8 +19,11 @@ from fissile.services.router.invocations.locations import Location
 from fissile.services.router.invocations.options import asks_for_async, prefers_async
 from fissile.services.router.listeners.apps import AppGateway
 from fissile.services.router.listeners.gateways import GATEWAY_FIELD, GatewayFilter
+from fissile.services.router.listeners.guards import Guards
 from fissile.services.router.listeners.internal import InternalListener
 from fissile.services.router.listeners.probes import Probes
+from fissile.services.router.mcp.endpoint import PATHS as MCP_PATHS
+from fissile.services.router.mcp.endpoint import McpEndpoint
 from fissile.services.router.messages import failures, paths
 from fissile.services.router.messages.cors import NO_ORIGINS, preflight_method
 from fissile.services.router.messages.forwarding import HeaderPolicy
@@ -31,7 +36,7 @@ if TYPE_CHECKING:
     from fissile.services.router.auth.login import JwtAuthenticator
 
 _BY_NAME, _BY_ID = INTERNAL_PREFIX.encode(), INVOKE_PREFIX.encode()
-_YIELDING = (b"/router-healthz", b"/readyz", b"/_version", _BY_NAME)
+_YIELDING = (b"/router-healthz", b"/readyz", b"/_version", _BY_NAME, _BY_ID)
 _Matches = list[tuple[Entry[Route], Capture]]
 
 
@@ -45,6 +50,8 @@ class PublicListener:
     apps: AppGateway
     authenticator: "JwtAuthenticator | None"
     header_policy: HeaderPolicy
+    guards: Guards
+    mcp: McpEndpoint
     gateways: GatewayFilter
     use_encoded_path: bool
     takes_signed: bool  # calls by name, which it passes on to `internal`
@@ -62,18 +69,26 @@ class PublicListener:
         if destination is None:
             return
         route, function_path, parameters = destination
-        if self.authenticator is not None and not self.authenticator.admits(request, route.cors):
+        # A route's own auth takes the login's place, as both may need the header Authorization.
+        login = self.authenticator
+        if login is not None and not route.spec.auth_type and not login.admits(request, route.cors):
             return
+        caller_name = b""
+        if route.is_guarded:
+            caller = self.guards.admit(request, route, self)
+            if caller is None:
+                return
+            caller_name, parameters = caller.name, parameters + caller.fields
         if not route.targets:
             self.responses.fail(request, failures.BROKEN_ROUTE if route.error else failures.NO_FUNCTION, route.cors)
             return
-        route_target = route.targets[0] if len(route.targets) == 1 else route.pick()
+        route_target = route.targets[0] if len(route.targets) == 1 else route.pick(request)
         if isinstance(route_target, MissingTarget):
             self.responses.fail_for(route_target.metrics, request, failures.NO_FUNCTION, route.cors)
             return
         # Few calls have the word anywhere in their headers, and the rest are spared the search for two.
         if route.is_async or fields.find(b"async") >= 0:
-            stored = self._divert(request, route_target, route)
+            stored = self._divert(request, route_target, route, caller_name)
             if stored is None:
                 return
             route_target = stored
@@ -87,7 +102,9 @@ class PublicListener:
         elif call := self.apps.from_client(request, route_target, target, route, parameters):
             backend.admit(call)
 
-    def _divert(self, request: Request, route_target: RouteTarget, route: Route | None) -> RouteTarget | None:
+    def _divert(
+        self, request: Request, route_target: RouteTarget, route: Route | None, caller: bytes
+    ) -> RouteTarget | None:
         """Where the call goes: to the database if it is async. None if the request has been responded to."""
         acceptor, mode = self.internal.invocations.acceptor, route.spec.invocation_mode if route else ""
         is_detached = route is None and (request.get(b"fn-invoke-type") or b"").lower() == b"detached"
@@ -99,13 +116,16 @@ class PublicListener:
         acceptance = diverted[1]
         acceptance.base, acceptance.is_detached = request.target.partition(b"?")[0], is_detached
         acceptance.prefix = self.header_policy.origin_of(request).prefix
+        acceptance.caller, dedup = caller, acceptance.options.dedup
+        if caller and dedup:  # one caller's dedup key must not swallow another's call
+            acceptance.options = acceptance.options._replace(dedup=sha256(dedup.encode() + caller).hexdigest()[:32])
         return diverted[0]
 
     def _invoke(self, request: Request, route_target: RouteTarget) -> None:
         """Fn's `/invoke/{id}`."""
         if request.method != b"POST":
             self.responses.fail(request, ONLY_POST)
-        elif chosen := self._divert(request, route_target, None):
+        elif chosen := self._divert(request, route_target, None, b""):
             self.header_policy.client(request)
             if chosen is route_target:
                 self.fdk.take(request, route_target)
@@ -113,16 +133,23 @@ class PublicListener:
                 chosen.backend.admit(Call(request, chosen, b"/"))
 
     def _serve_location(self, request: Request, location: Location) -> None:
-        """Under the CORS policy of the route that took the call."""
-        host, base = paths.host_name(request.host), location.base or b"/"
-        matches = self.routes.table.match(
-            host, base if self.use_encoded_path else paths.decoded(base), self.routes.owners_of(host)
-        )
-        cors = next((entry.route.cors for entry, _ in matches if entry.route.cors), None)
+        """Under the CORS policy and the auth of the route that took the call."""
+        host, base = paths.host_name(request.host), location.base
+        # A Location has lost its route's final slash.
+        matches = (self._match(host, path) for path in ((base, base + b"/") if base else (b"/",)))
+        routes = [entry.route for each in matches for entry, _ in each]
+        cors = next((route.cors for route in routes if route.cors), None)
         if preflight_method(request) is not None:
             self.responses.preflight(request, cors or NO_ORIGINS)
-        elif self.authenticator is None or self.authenticator.admits(request, cors):
-            self.internal.api.take_location(request, location, partial(self._may_serve, request), cors)
+        elif (caller := self.guards.admit_to_location(request, routes, cors, self)) is None:
+            return
+        elif caller.name or self.authenticator is None or self.authenticator.admits(request, cors):
+            may_serve = partial(self._may_serve, request)
+            self.internal.api.take_location(request, location._replace(caller=caller.name), may_serve, cors)
+
+    def _match(self, host: bytes, escaped: bytes) -> _Matches:
+        path = escaped if self.use_encoded_path else paths.decoded(escaped)
+        return self.routes.table.match(host, path, self.routes.owners_of(host))
 
     def _resolve(self, request: Request, escaped: bytes) -> Destination | None:
         """Where the request goes, or None if it has been taken care of."""
@@ -134,15 +161,20 @@ class PublicListener:
             self.responses.send(request, 301, b"", b"Location: %b\r\n" % location)
             return None
         host = paths.host_name(request.host)
-        matches = self.routes.table.match(host, path, self.routes.owners_of(host))
+        owners = self.routes.owners_of(host)
+        matches = self.routes.table.match(host, path, owners)
+        if path in MCP_PATHS and self.mcp.takes(request, path, [entry.key for entry, _ in matches], owners):
+            return None
         if request.method == b"OPTIONS":
             return self._resolve_options(request, escaped, path, matches)
         for entry, capture in matches:
             if request.method in entry.methods:
+                if self.guards.refuses_url(request, entry, host, escaped):
+                    return None
                 destination = destination_of(entry, capture, escaped, matched_escaped=self.use_encoded_path)
                 # A function may yet come to have this id, and then takes the URL with no change to the routes.
-                # A call by name is the router's if it is signed, which the cache would not see.
-                if not escaped.startswith((_BY_ID, _BY_NAME)):
+                # A call by name is the router's if it is signed, which the cache would not see. So is one for tools.
+                if not escaped.startswith((_BY_ID, _BY_NAME)) and path not in MCP_PATHS:
                     self.routes.cache_match((request.method, request.host, escaped), destination)
                 return destination
         self._miss(request, path, matches)
@@ -159,13 +191,14 @@ class PublicListener:
             self._miss(request, path, matches)
         elif announced is not None and (cors := chosen[0].route.cors):
             self.responses.preflight(request, cors)
-        else:
+        elif not self.guards.refuses_url(request, chosen[0], paths.host_name(request.host), escaped):
             return destination_of(*chosen, escaped, matched_escaped=self.use_encoded_path)
         return None
 
     def _handles_own_path(self, request: Request, path: bytes) -> bool:
         """These come before the routes, or a template such as `/{name}` would take the probes and the login."""
-        if path.startswith(_YIELDING) and self._yields(request, path):
+        is_login = self.authenticator is not None and path == self.authenticator.path
+        if (is_login or path.startswith(_YIELDING)) and self._yields(request, path, is_login):
             return False
         if self.probes.intercepts(request, path, self):
             return True
@@ -181,7 +214,7 @@ class PublicListener:
         elif path.startswith(_BY_NAME):
             self._call_by_name(request)
         elif (route_target := self.fdk.find(path)) and self._may_serve(request, route_target.backend.key[0]):
-            if self.authenticator is None or self.authenticator.admits(request, None):
+            if self._admits_by_name(request, route_target.backend.key):
                 self._invoke(request, route_target)
         elif not path.startswith(b"/"):
             self.responses.not_found(request)
@@ -189,12 +222,16 @@ class PublicListener:
             return False
         return True
 
-    def _yields(self, request: Request, path: bytes) -> bool:
-        """To a route that has the whole host. Signatures and the login's passwords never go to a function."""
-        is_login = self.authenticator is not None and path == self.authenticator.path
-        if is_login or request.get(b"x-fission-auth-signature") or len(path) > paths.MAX_PATH_BYTES:
+    def _yields(self, request: Request, path: bytes, is_login: bool) -> bool:
+        """To a route for that host, unless the host is the router's own. A signature never goes to a function."""
+        if request.get(b"x-fission-auth-signature") or len(path) > paths.MAX_PATH_BYTES:
             return False
-        return self.probes.synced.is_set() and self.routes.is_whole_host(paths.host_name(request.host))
+        host = paths.host_name(request.host)
+        if not self.probes.synced.is_set() or self.routes.admission.policy.is_shared(host.decode("latin-1")):
+            return False
+        routes = [entry.route for entry, _ in self._match(host, path) if entry.host]
+        # Where the login guards a route, its callers need the login's path, and passwords must stay in the router.
+        return bool(routes) and not (is_login and not all(route.spec.auth_type for route in routes))
 
     def _may_serve(self, request: Request, namespace: str) -> bool:
         owners = self.routes.owners_of(paths.host_name(request.host))
@@ -205,8 +242,14 @@ class PublicListener:
             (self.internal.api.take if request.target.startswith(PREFIXES) else self.internal.take_signed)(request)
         elif not self.takes_unsigned:
             self.responses.not_found(request)
-        elif self.authenticator is None or self.authenticator.admits(request, None):
+        elif self._admits_by_name(request, self.internal.function_of(request.target)):
             self.internal.take_unsigned(request, is_trigger=False)
+
+    def _admits_by_name(self, request: Request, function: Key | None) -> bool:
+        """For an unsigned call that names a function, and so would pass by its routes' guards."""
+        if self.authenticator is not None and not self.authenticator.admits(request, None):
+            return False
+        return not self.guards.refuses_function(request, function)
 
     def _miss(self, request: Request, path: bytes, matches: _Matches) -> None:
         if self.apps.follow_referer(request):
