@@ -206,6 +206,13 @@ def _move_ingress(spec: Json, before: Fields) -> None:
         rule["host"] = spec.get("host") or "*"
     if before["host"] and not spec.get("host") and rule.get("host", "*") == "*":
         spec.pop("createingress", None)  # with no host it would expose the route on every host
+    if isinstance(config := spec.get("routeConfig"), dict):
+        if config.get("path") == old_path:
+            del config["path"]
+        if before["host"] and spec.get("host") != before["host"] and before["host"] in config.get("hostnames", ()):
+            del config["hostnames"]  # it then follows the route's host
+        if before["host"] and not spec.get("host") and set(config.get("hostnames", ())) <= {"*"}:
+            del spec["routeConfig"]
 
 
 def _places(spec: Json) -> _Places:

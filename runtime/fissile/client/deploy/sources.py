@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fissile.base.errors import UserError
 from fissile.client import manifests
 from fissile.client.api import Api
-from fissile.client.deploy import envfile, fdk, funcfile, origins, projectfile, projects
+from fissile.client.deploy import envfile, fdk, funcfile, guarding, origins, projectfile, projects
 from fissile.client.deploy.config import Config
 from fissile.model.kinds import FUNCTION
 from fissile.model.schema.fields import Json
@@ -51,6 +51,11 @@ def read(
     if file := funcfile.find(path):
         described = funcfile.describe(file, app, warn)
         for config, where in ((given, ""), (project_file.config, f" in {project_file.path}")):
+            if keys := [key for key in guarding.KEYS if getattr(config, key) is not None]:
+                hint = (
+                    f"Leave out `{keys[0]}`{where}, and set it with `fissile route update`, which later deploys keep."
+                )
+                raise UserError(f"{file} gives the triggers, so `deploy` cannot guard them or give them CORS.", hint)
             keys = [key for key in _IN_FUNC_FILE if getattr(config, key) is not None]
             if keys := keys + ["name"] * (config.name not in (None, manifests.kubify(described.fn.name))):
                 message = f"{file} gives the name, the triggers, the timeout and the memory."
