@@ -23,6 +23,7 @@ from fissile.model.routes.gateway import GatewayDefaults
 from fissile.protocol.capacity import Capacity, CapacityUnavailable, Demand, EndpointSet
 from fissile.services.context import Context
 from fissile.services.router import processes
+from fissile.services.router.auth.keystatus import ApiKeyController
 from fissile.services.router.auth.rates import RateLimiter
 from fissile.services.router.auth.signatures import SignatureVerifier
 from fissile.services.router.balancing.backend import BackendDeps
@@ -30,7 +31,6 @@ from fissile.services.router.balancing.backends import Backends
 from fissile.services.router.balancing.call import Observer, log_call
 from fissile.services.router.balancing.queue import QueueLimits
 from fissile.services.router.balancing.workers import WorkerIndex
-from fissile.services.router.controller.apikeys import ApiKeyController
 from fissile.services.router.controller.hosts import HostPolicyUpdater
 from fissile.services.router.controller.proxy_pods import ProxyPods
 from fissile.services.router.controller.triggers import TriggerController
