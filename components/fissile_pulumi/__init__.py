@@ -11,6 +11,7 @@ if not (find_spec("pulumi") and find_spec("pulumi_kubernetes")):
 
 if TYPE_CHECKING:
     from fissile_pulumi.apps.alias import Alias as Alias
+    from fissile_pulumi.apps.apikey import ApiKey as ApiKey
     from fissile_pulumi.apps.canary import Canary as Canary
     from fissile_pulumi.apps.environment import Environment as Environment
     from fissile_pulumi.apps.events import TimeTrigger as TimeTrigger
@@ -34,6 +35,7 @@ _MODULES = {
     "TimeTrigger": "apps.events",
     "WatchTrigger": "apps.events",
     "Alias": "apps.alias",
+    "ApiKey": "apps.apikey",
     "Canary": "apps.canary",
     "Foundation": "foundation",
     "FoundationArgs": "settings.foundation",

@@ -33,6 +33,7 @@ def description(call: Invocation) -> Description:
         **shown,
         namespace=call.namespace,
         function=call.function,
+        qualifier=terms.qualifier,
         kind=call.kind,
         trigger=call.source,
         method=terms.method,
