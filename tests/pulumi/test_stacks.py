@@ -65,7 +65,13 @@ def test_no_rule_has_a_wildcard_or_reaches_past_the_served_namespaces(stacks, na
     assert not [role for role in found if "*" in str(role["rules"])]
     [everywhere] = [one["roleRef"]["name"] for one in stacks[name].all("ClusterRoleBinding") if not is_kedas(one)]
     permissions = {rule["resources"][0]: rule["verbs"] for rule in stacks[name].one("ClusterRole", everywhere)["rules"]}
-    assert permissions == {"ingressclasses": ["list"], "endpointslices": ["list", "watch"], "nodes": ["get"]}
+    assert permissions == {
+        "ingressclasses": ["list"],
+        "endpointslices": ["list", "watch"],
+        "nodes": ["get"],
+        "gatewayclasses": ["list"],
+        "gateways": ["get"],
+    }
 
 
 def test_only_the_executor_can_read_secrets(stacks):
