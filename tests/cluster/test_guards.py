@@ -82,7 +82,8 @@ def test_the_only_rights_outside_the_served_namespaces(accounts, rules):
     assert {name: {resource.partition("/")[0] for _, resource, _ in held} for name, held in found.items()} == {
         "keda-operator": {"apiservices", "clustertriggerauthentications", "clustercloudeventsources"},
         "keda-metrics-apiserver": {"configmaps", "subjectaccessreviews", "tokenreviews"},
-        "fission-router": {"ingressclasses", "endpointslices", "nodes"},  # to find the ingress controllers' pods
+        # To find the pods of ingress controllers and Gateways.
+        "fission-router": {"ingressclasses", "gatewayclasses", "gateways", "endpointslices", "nodes"},
     }
     assert {verb for verb, _, _ in found["fission-router"]} == {"get", "list", "watch"}
 

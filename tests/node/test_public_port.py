@@ -75,7 +75,7 @@ async def test_each_name_gets_its_certificate_and_a_bad_one_harms_no_other(tmp_p
     [
         (lambda here, other: shutil.copy(other / "tls.key", here), "is not the key of the first certificate"),
         (lambda here, _: (here / "tls.key").unlink(), "tls.key: No such file"),
-        (lambda here, _: (here / "tls.key").write_text(""), "Give a PEM key"),
+        (lambda here, _: (here / "tls.key").write_text(""), "Give both as PEM"),
         (lambda here, _: shutil.copy(here / "tls.key", here / "tls.crt"), "has no certificate"),
         (lambda here, _: (here / "tls.crt").write_bytes(bytes(2**20 + 1)), "over 1 MiB"),
         (lambda here, _: (here / "tls.crt").unlink(), "has no fullchain.pem or tls.crt"),

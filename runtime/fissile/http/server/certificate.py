@@ -80,7 +80,8 @@ def load_pair(pair: KeyPair, before: LoadedPair | None) -> LoadedPair:
             raise UserError(f"{pair.key} is not the key of the first certificate in {pair.chain}.") from None
         detail = f" ({error.reason})" if error.reason else ""
         raise UserError(
-            f"Cannot use {pair.chain} with the key in {pair.key}{detail}.", "Give a PEM key that has no password."
+            f"Cannot use {pair.chain} with the key in {pair.key}{detail}.",
+            "Give both as PEM, the key with no password.",
         ) from None
     except OSError as error:
         raise UserError(f"Cannot read {error.filename}: {error.strerror}.") from None
