@@ -1,0 +1,2 @@
+name: domains
+runtime: python
