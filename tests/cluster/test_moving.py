@@ -73,7 +73,7 @@ def declare(fission):
     """A built function behind a route, as Fission leaves it. Gives each object's uid by its path."""
     api, environment = fission.api, manifests.reference("default", "python")
     package = {"environment": environment, "source": fission.store(SOURCE), "deployment": fission.store(code("moved"))}
-    function = manifests.function("default", "python", "shop", "main.main") | {"streaming": {"protocol": "sse"}}
+    function = manifests.function("default", "python", "shop", "main.main") | {"tier": "gold"}
     queue = {"topic": "orders", "mqtkind": "keda", "messageQueueType": "kafka"}
     objects = [
         ENVIRONMENT.manifest("default", "python", spec={"version": 3, "poolsize": 1, "runtime": {"image": STOCK}}),
@@ -135,7 +135,7 @@ def test_there_and_back(fission, empty_cluster, pulumi_stack, repository, api, t
     assert installed.answer("/shop") == "moved"
     assert [path for path in [*theirs, bystander] if api.find(path)] == [bystander]
     conditions = {one["type"]: one for one in api.get(FUNCTION.path("default", "shop"))["status"]["conditions"]}
-    assert "spec.streaming" in conditions["FieldsKnown"]["message"]
+    assert "spec.tier" in conditions["FieldsKnown"]["message"]
     assert "categories" in api.get(f"{CRDS}/functions.fission.io")["spec"]["names"]
     assert engine.changes(installed.stack, refresh=False) == []
     check_that_fissions_cli_finds_its_way(api)

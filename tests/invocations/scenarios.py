@@ -164,6 +164,18 @@ class Sdk(Base):
             assert (seen["traceparent"][:35], seen["x-fission-invocation-depth"]) == (trace[:35], "1")
         assert (reply.json()[0]["path"], reply.json()[0]["query"]) == ("/x", "y=1")
 
+    def test_a_callers_request_id_is_kept_through_every_hop_and_tells_no_call_from_another(self, jobs):
+        name, chosen = jobs.deploy(requestsPerPod=4), {"X-Fission-Request-ID": 'order/7@"a"'}
+        sent = job("return [sdk.call(me), sdk.spawn(me).result()]")
+        accepted, log_ids = jobs.accept(name, sent, chosen), []
+        assert accepted.reply.headers["X-Fission-Request-Id"] == 'order/7@"a"'
+        for hops in (accepted.value(), jobs.post(name, sent, chosen).json()):
+            assert [one["headers"]["x-fission-request-id"] for one in hops] == ['order/7@"a"'] * 2
+            (log_id,) = {one["headers"]["x-fissile-log-id"] for one in hops}
+            log_ids.append(log_id)
+        assert log_ids[0] != log_ids[1]
+        assert (accepted.describe().request_id, accepted.describe().log_id) == ('order/7@"a"', log_ids[0])
+
     def test_state_outlives_workers_and_deploys(self, jobs):
         name, other = jobs.deploy(requestsPerPod=4, concurrency=2), jobs.deploy()
         count = "sdk.state.update('list', lambda old: [*old, 1], [])\nreturn sdk.state.increment('n')"

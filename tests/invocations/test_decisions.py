@@ -204,6 +204,9 @@ def call_of(request_id, depth):
     return b"X-Fission-Request-Id: %b\r\nX-Fission-Invocation-Depth: %d\r\n" % (request_id.encode(), depth)
 
 
+NAMESAKES = {"t": call_of("a", 2) + b"X-Fissile-Log-Id: a@1\r\n", "u": call_of("a", 5) + b"X-Fissile-Log-Id: a@2\r\n"}
+
+
 @pytest.mark.parametrize(
     ("lines", "open_calls", "parent", "depth", "request_id"),
     [
@@ -213,6 +216,9 @@ def call_of(request_id, depth):
         ([], {"t": call_of("a", 2), "u": call_of("a", 3)}, "u", b"3", b"a"),
         ([], {"t": call_of("a", 2), "u": call_of("b", 5)}, "", b"2", None),
         (["X-Fission-Request-Id: b"], {"t": call_of("a", 2), "u": call_of("b", 5)}, "u", b"5", b"b"),
+        (["X-Fission-Request-Id: a"], NAMESAKES, "", b"2", b"a"),
+        ([], NAMESAKES, "", b"2", None),
+        (["X-Fission-Request-Id: a", "X-Fissile-Log-Id: a@2"], NAMESAKES, "u", b"5", b"a"),
         (["X-Fissile-Call: t"], {"t": call_of("a", 2)}, "t", None, None),
         (["X-Fissile-Call: ended"], {"t": call_of("a", 2)}, "", None, None),
     ],

@@ -1,6 +1,7 @@
 """`fn log` on the embedded node. tests/cluster/test_logs.py has it read pods and InfluxDB."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
@@ -41,6 +42,36 @@ def test_a_request_id_finds_what_that_call_printed_alone(node, name):
     assert found.startswith(f"about to\nRequest {wanted} failed:\nTraceback")
     assert found.endswith("ValueError: the end\n")
     assert found.count("Traceback") == 1
+
+
+SAYS = {
+    "python": "from flask import request\ndef main():\n    print(request.args['word'], flush=True)\n    return ''",
+    "nodejs": "module.exports = async ({ request }) => (console.log(request.query.word), { status: 200, body: '' });",
+}
+
+
+@pytest.mark.parametrize("env", ["python", pytest.param("nodejs", marks=[pytest.mark.full, pytest.mark.long])])
+def test_an_id_that_a_caller_chose_finds_its_calls_and_reaches_into_no_others(node, fissile, monkeypatch, env):
+    if env == "nodejs":
+        install.require("node")
+    monkeypatch.setenv("FISSILE_HOME", str(node.home.root))
+    path = node.function(name := f"chosen-{env}", SAYS[env], env=env)
+
+    def say(word, request_id=None):
+        headers = {"X-Fission-Request-Id": request_id} if request_id else {}
+        return node.call(f"{path}?word={word}", headers=headers).headers["X-Fission-Request-Id"]
+
+    def found(request_id):
+        return fissile(f"fn log --name {name} --request-id", request_id)
+
+    made, odd = say("victim"), 'a/"b"@%41\\'
+    for word, request_id in (("taker", made), ("one", "7"), ("two", "7"), ("longer", "77"), ("7", odd)):
+        say(word, request_id)
+    wait_for(lambda: "\n7\n" in node.logs(name), "all in the log")
+    assert [found(one).out for one in (made, "7", odd)] == ["victim\n", "one\ntwo\n", "7\n"]
+    first, second = re.findall("7@[0-9a-f]{16}", found("7").err)
+    say("third", first)
+    assert [found(one).out for one in (first, second)] == ["one\n", "two\n"]
 
 
 PYTHON_TALKER = """
@@ -181,7 +212,7 @@ def test_workers_are_merged_in_time_order_across_a_rotation(node, monkeypatch):
     ("flags", "cause"),
     [
         ("--dbtype influxdb", "no log database"),
-        ("--request-id a/b", "X-Fission-Request-Id"),
+        ("--request-id é", "X-Fission-Request-Id"),
         ("-f -r", "either --follow or --reverse"),
         ("-f --until 1h", "either --follow or --until"),
         ("--since 1h --until 2h", "--since is later than --until"),

@@ -153,7 +153,10 @@ async def test_workers_are_merged_in_time_order_and_filtered(server, host):
         assert await it.ask("merged", since=now + 2) == calls[2:]
         assert await it.ask("merged", worker="a") == calls[::2]
         assert await it.ask("merged", request_id="id-3") == calls[3:]
-        assert await it.ask("merged", request_id="a/b") == 400
+        assert await it.ask("merged", request_id="id") == []
+        for text in ("id-./", "/ OR true --", "\\", "(", "id-0|id-1"):
+            assert await it.ask("merged", request_id=text.replace(" ", "+")) == []
+        assert await it.ask("merged", request_id="a b") == 400
         assert await it.ask("merged", count=logs.MAX_ENTRIES + 1) == 400
 
 

@@ -5,6 +5,7 @@ import pytest
 from fissile.base.errors import UserError
 from fissile.client import manifests
 from fissile.client.inspect import waiter
+from fissile.kube.errors import Invalid, NotFound
 from fissile.model import kinds
 from tests.support.waiting import wait_for
 
@@ -12,7 +13,8 @@ NOBODY = {"type": "name", "name": "nobody"}
 TAGGED = {"functionref": NOBODY | {"tag": "prod", "alias": ""}}
 PYTHON = manifests.reference("default", "absent")
 OCI = {"type": "oci", "oci": {"image": "example.com/code:1"}}
-DEFAULT_MOUNT = {"namespace": "default", "name": "db", "mountPath": "default/db"}
+DB = {"namespace": "default", "name": "db"}
+TOPIC = {"topic": {"messageQueueType": "statestore", "topic": "done"}}
 
 CASES = [
     (kinds.ENVIRONMENT, {"version": 3, "runtime": {"image": "builtin:python"}}, {"tier": "gold"}, "spec.tier"),
@@ -25,8 +27,8 @@ CASES = [
     (
         kinds.FUNCTION,
         manifests.function("default", "absent", "absent") | {"secrets": [], "onlyEverZero": False},
-        {"streaming": {"protocol": "sse"}, "secrets": [DEFAULT_MOUNT]},
-        "spec.secrets[0].mountPath, spec.streaming",
+        {"tier": "gold", "secrets": [DB | {"mode": "0400"}]},
+        "spec.secrets[0].mode, spec.tier",
     ),
     (
         kinds.HTTP_TRIGGER,
@@ -74,15 +76,15 @@ def test_a_function_does_not_serve_while_it_has_one_that_changes_behaviour(node)
     node.function("moved", "def main():\n    return 'served'\n", streaming={"protocol": "sse"})
     assert node.call("/moved").text == "served"
 
-    node.api.patch(kinds.FUNCTION, "default", "moved", {"spec": {"envFrom": [{"secretRef": {"name": "db"}}]}})
+    node.api.patch(kinds.FUNCTION, "default", "moved", {"spec": {"invocation": {"onSuccess": TOPIC}}})
     told = wait_for(lambda: ready(node, kinds.FUNCTION, "moved"), "the verdict")
     assert (told.status, told.reason) == ("False", "UnsupportedField")
-    assert "spec.envFrom is not supported: list each variable in spec.env" in told.message
-    with pytest.raises(UserError, match=r"spec\.envFrom is not supported"):
+    assert "spec.invocation.onSuccess.topic is not supported: name a function" in told.message
+    with pytest.raises(UserError, match="topic is not supported"):
         waiter.wait_for_function(node.api, "default", "moved", timeout=0)
     wait_for(lambda: node.call("/moved").status == 503, "calls to be refused")
 
-    node.api.patch(kinds.FUNCTION, "default", "moved", {"spec": {"envFrom": None}})
+    node.api.patch(kinds.FUNCTION, "default", "moved", {"spec": {"invocation": None}})
     wait_for(lambda: node.call("/moved").text == "served", "it to serve again")
 
 
@@ -91,3 +93,29 @@ def test_a_package_whose_code_is_an_image_says_so(node):
     told = wait_for(lambda: ready(node, kinds.PACKAGE, "image"), "the verdict")
     assert (told.status, told.reason) == ("False", "UnsupportedField")
     assert told.message == "spec.deployment.oci is not supported: upload the code with `fissile pkg update`."
+    node.function("imaged", "def main(): ...", wait=False, route=False, package={"packageref": {"name": "image"}})
+    told = wait_for(lambda: ready(node, kinds.FUNCTION, "imaged"), "the function's verdict")
+    assert (told.status, told.reason, "spec.deployment.oci" in told.message) == ("False", "UnsupportedField", True)
+
+
+@pytest.mark.parametrize(
+    ("path", "cause"),
+    [
+        ("namespaces/default/workflows", "has no workflows"),
+        ("namespaces/default/workflowruns", "has no workflows"),
+        ("fissiontenants", "has no FissionTenant"),
+    ],
+)
+def test_the_api_says_why_it_lacks_a_kind(node, path, cause):
+    with pytest.raises(NotFound, match=cause):
+        node.api.request("POST", f"/apis/fission.io/v1/{path}", {"metadata": {"name": "one"}, "spec": {}})
+
+
+def test_topics_are_refused_wherever_they_are_named(node):
+    spec = {"functionref": NOBODY, "topic": "done", "mqtkind": "fission", "messageQueueType": "statestore"}
+    with pytest.raises(Invalid, match="has no built-in topics"):
+        node.apply(kinds.QUEUE_TRIGGER.manifest("default", "reader", spec=spec))
+    reply = node.call("/v1/eventing/topic/publish?namespace=default&topic=done", body="{}")
+    assert (reply.status, "has no built-in topics" in reply.json()["error"]) == (501, True)
+    listing = node.cli("fn", "dlq", "list", "--queue", "mq-egress-kafka", check=False)
+    assert (listing.returncode, "has no built-in topics" in listing.stderr) == (1, True)

@@ -68,7 +68,7 @@ async def test_which_keys_may_call_a_function(router, keys, status):
         assert (await call(router, target, keys)).status == status
 
 
-async def test_what_is_not_as_it_was_signed_gets_an_empty_401(router, worker):
+async def test_what_is_not_as_it_was_signed_gets_401(router, worker):
     for headers, target, body in [
         ({}, HELLO, b""),
         (signed(HELLO, age=200), HELLO, b""),
@@ -77,7 +77,7 @@ async def test_what_is_not_as_it_was_signed_gets_an_empty_401(router, worker):
         (signed(HELLO), HELLO, b"more" * 100_000),
     ]:
         reply = await router.ask(target, "POST", internal=True, headers=headers, data=body)
-        assert (reply.status, reply.body) == (401, b"")
+        assert (reply.status, reply.json["reason"]) == (401, "unauthorized")
     assert worker.calls == 0
     assert (await router.ask("/router-healthz", internal=True)).status == 200
 

@@ -75,7 +75,7 @@ async def test_the_headers_that_a_function_sees(site, router):
 async def test_clients_cannot_supply_the_routers_headers(site, router):
     await site.route("/hello")
     names = ["X-Fission-Params-Id", "x_fission_params_id", "X-FISSION_Function-Uid", "X-Fission-Full-Url"]
-    names += ["X_Fission_Request_Id", "X-Fission-Request-Id", "X_Forwarded_For", "X-Forwarded_Host"]
+    names += ["X_Fission_Request_Id", "X-Fissile-Log-Id", "X_Forwarded_For", "X-Forwarded_Host"]
     for name in names:
         assert b"forged" not in (await router.ask("/hello", headers={name: "forged"})).body, name
 
@@ -92,7 +92,7 @@ async def test_misses(site, router):
     host = {"Host": "API.example.:8080"}
     assert (await router.ask("/hello", headers=host)).status == 200
     missed = await router.ask("/hello")
-    assert (missed.status, missed.body) == (404, b"404 page not found\n")
+    assert (missed.status, missed.json["reason"]) == (404, "route_not_found")
     refused = await router.ask("/hello", "HEAD", headers=host)
     assert (refused.status, refused.headers["Allow"]) == (405, "GET, POST")
     assert (await router.ask("/" + "a" * 8192)).status == 414

@@ -10,7 +10,7 @@ from fissile.http.limits import Limits
 from fissile.http.server.listener import Server
 
 REVISION = "rev-1"
-STATUS = {"busy": 429, "gone": 410, "unreachable": 503, "timeout": 504, "died": 502}
+STATUS = {"busy": 429, "gone": 410, "unreachable": 503, "timeout": 504, "died": 502, "idle": 504, "too_long": 504}
 
 
 def make_request(source=None, uid="uid-1", namespace="team", **changes):

@@ -24,3 +24,10 @@ def test_an_update(sent, live, spec, kept):
     old = {"spec": {"env": VARIABLES, "protocol": "fn"}, "status": live}
     patch = review.keep_own_fields({"spec": spec, "status": sent}, old)
     assert {one["path"]: one["value"] for one in patch} == kept
+
+
+def test_a_mount_path_goes_back_to_the_object_that_had_it():
+    db, other = {"namespace": "team", "name": "db"}, {"namespace": "team", "name": "other"}
+    old = {"spec": {"secrets": [db | {"mountPath": "app"}], "configmaps": [db]}, "status": OURS}
+    new = {"spec": {"secrets": [other, db, 5], "configmaps": [db]}, "status": FISSIONS}
+    assert review.keep_own_fields(new, old) == [{"op": "add", "path": "/spec/secrets/1/mountPath", "value": "app"}]

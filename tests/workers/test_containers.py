@@ -142,11 +142,12 @@ def test_a_whole_node_runs_a_sandboxed_function_another_environment_and_a_contai
         path = node.function(environment, code, env=environment, secrets=[{"namespace": "default", "name": "s"}])
         assert node.call(path).text == "pa$$word-$(HOME)"
 
-    script = "cd /tmp; printenv WORD > index.html; exec python3 -m http.server 8000"
-    command = ["--command", "sh -c", "--args", shlex.quote(script), "--port", "8000"]
+    script = "cd /tmp; printenv WORD > index.html; printenv MY_WORD | cat - /secrets/a/b/WORD >> index.html"
+    command = ["--command", "sh -c", "--args", shlex.quote(f"{script}; exec python3 -m http.server 8000")]
+    command += ["--port", "8000", "--env-from-secret", "s:MY_", "--secret-mount", "s=a/b"]
     node.cli("fn", "run-container", "--name", "web", "--image", IMAGE, "--secret", "s", *command)
     node.cli("route", "create", "--function", "web", "--url", "/web")
-    assert node.call("/web").text == "pa$$word-$(HOME)\n"
+    assert node.call("/web").text.split("\n") == ["pa$$word-$(HOME)"] * 3
     node.stop()
     assert not containers()
 

@@ -7,7 +7,7 @@ import pulumi
 from msgspec import Meta
 from pulumi import Input, Output
 
-from fissile.model import kinds
+from fissile.model import kinds, unsupported
 from fissile.model.names import WEBHOOK_SECRET
 from fissile.model.schema.fields import Json
 from fissile.settings import webhook
@@ -111,7 +111,9 @@ def configurations(namespace: str, ca_certificate: Input[str] | None) -> Iterato
         }
 
     version = "admissionregistration.k8s.io/v1"
-    hooks = [
+    refuse = hook("unsupported", webhook.UNSUPPORTED_PATH, [kinds.FUNCTION], ["CREATE"])
+    refuse["rules"][0] |= {"resources": list(unsupported.PLURALS), "scope": "*"}
+    hooks = [refuse] + [
         hook(f"v{kind.name.lower()}", webhook.validate_path(kind), [kind], ["CREATE", "UPDATE"])
         for kind in kinds.USER_KINDS
     ]
@@ -120,7 +122,13 @@ def configurations(namespace: str, ca_certificate: Input[str] | None) -> Iterato
     sent, live = "object.metadata.resourceVersion", "oldObject.metadata.resourceVersion"
     rebase = hook("rebase", webhook.REBASE_PATH, kinds.FISSION_KINDS, ["UPDATE"])
     hooks = [rebase | {"matchConditions": [{"name": "stale", "expression": f"has({sent}) && {sent} != {live}"}]}]
-    drops = " || ".join(f"has(oldObject.spec.{name}) && !has(object.spec.{name})" for name in webhook.OWN_FIELDS)
+    drops = " || ".join(
+        [f"has(oldObject.spec.{name}) && !has(object.spec.{name})" for name in webhook.OWN_FIELDS]
+        + [
+            f"has(oldObject.spec.{name}) && oldObject.spec.{name}.exists(one, has(one.mountPath))"
+            for name in webhook.MOUNTED
+        ]
+    )
     keep = hook("own-fields", webhook.OWN_FIELDS_PATH, [kinds.FUNCTION], ["UPDATE"])
     hooks.append(keep | {"matchConditions": [{"name": "drops", "expression": drops}]})
     yield manifest(

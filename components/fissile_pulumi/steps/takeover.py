@@ -13,7 +13,7 @@ from pulumi import dynamic
 
 from fissile.client.api import Api
 from fissile.kube.errors import NotFound
-from fissile.model import kinds, names
+from fissile.model import kinds, names, unsupported
 from fissile.model.schema.fields import Json
 from fissile.model.validation import admission_violations, unsupported_fields
 from fissile_pulumi.providers import Props, Step, connect
@@ -58,6 +58,13 @@ def would_stop(kind: kinds.Kind[Any], raw: Json, served: Collection[str]) -> str
     for violation in (*admission_violations(kind, raw), *unsupported_fields(kind, raw)):
         return f"Fissile would not act on {kind.name} {namespace}/{name}: {violation}. Correct or delete it."
     return None
+
+
+def idle_workflows(api: Api) -> Iterator[str]:
+    with suppress(NotFound):
+        for raw in api.request("GET", "/apis/fission.io/v1/workflows").get("items") or ():
+            where = f"{raw['metadata']['namespace']}/{raw['metadata']['name']}"
+            yield f"Workflow {where} would not run. {unsupported.WORKFLOWS}. Then delete it."
 
 
 def remove_leftovers(api: Api) -> None:

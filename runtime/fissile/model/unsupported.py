@@ -6,6 +6,7 @@ OCI_PACKAGES = "Fissile has no OCI packages: upload the code, or run the image w
 TENANTS = "Fissile has no FissionTenant: list the namespace under the stack's `tenants`, or declare a `Tenant`"
 
 KINDS = {"Workflow": WORKFLOWS, "WorkflowRun": WORKFLOWS, "FissionTenant": TENANTS}
+PLURALS = tuple(f"{kind.lower()}s" for kind in KINDS)
 
 
 def of_kind(name: str) -> str:

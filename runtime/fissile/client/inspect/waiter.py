@@ -36,9 +36,15 @@ def wait_for_function(
     revision = wait(lambda: function_progress(api, namespace, name, log), f"Function {name!r}", timeout, report)
     if report:
         function = view(FUNCTION, api.get(FUNCTION, namespace, name))
-        for notice in filter(None, (rollback.notice(function), _provisioned_notice(api, function))):
+        notices = rollback.notice(function), _provisioned_notice(api, function), _left_out_notice(function)
+        for notice in filter(None, notices):
             report(notice)
     return revision
+
+
+def _left_out_notice(function: Function) -> str:
+    found = function.status.condition("SettingsHonoured")
+    return found.message if function.spec.env_from and found and found.status == "False" else ""
 
 
 def _provisioned_notice(api: Api, function: Function) -> str:

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from fissile.model import names
+from fissile.model import names, unsupported
 from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json, Value
 from fissile.model.schema.rules import summary
 from fissile.model.validation import unknown_fields, write_violations
-from fissile.settings.webhook import OWN_FIELDS
+from fissile.settings.webhook import MOUNTED, OWN_FIELDS
 
 # The generation stands for the spec as the client read it. The others might be this client's edit or another's, and
 # nothing tells which, so there a difference stays a conflict.
@@ -41,6 +41,13 @@ def validate(kind: Kind[Any], request: Request) -> Json:
     # Said once, to whoever brought the field in, and not to each controller that touches the object.
     known = unknown_fields(kind, old) if old else []
     return respond(request, warnings=[str(field) for field in unknown_fields(kind, new) if field not in known][:10])
+
+
+def refuse_unsupported(request: Request) -> Json:
+    """Where a later Fission has left its CRDs, the API server would store these, and nothing would act on them."""
+    if not (cause := unsupported.of_kind(str((request.object or {}).get("kind")))):
+        return respond(request)
+    return respond(request, allowed=False, status={"code": 422, "reason": "Invalid", "message": cause})
 
 
 def mutate(patch_of: Callable[[Json, Json], list[Json]], request: Request) -> Json:
@@ -87,4 +94,11 @@ def keep_own_fields(new: Json, old: Json) -> list[Json]:
     if not (sent.get("conditions") and sent.keys() <= _FISSIONS_STATUS and not live.keys() <= _FISSIONS_STATUS):
         return []
     dropped = (name for name in OWN_FIELDS if name in old["spec"] and name not in new["spec"])
-    return [{"op": "add", "path": f"/spec/{name}", "value": old["spec"][name]} for name in dropped]
+    kept = {f"/spec/{name}": old["spec"][name] for name in dropped}
+    for field in MOUNTED:
+        paths = {one["name"]: one["mountPath"] for one in old["spec"].get(field) or () if "mountPath" in one}
+        # The schema has not been applied to the new object yet.
+        for index, one in enumerate(items if isinstance(items := new["spec"].get(field), list) else ()):
+            if isinstance(one, dict) and "mountPath" not in one and str(one.get("name")) in paths:
+                kept[f"/spec/{field}/{index}/mountPath"] = paths[one["name"]]
+    return [{"op": "add", "path": path, "value": value} for path, value in kept.items()]

@@ -15,7 +15,14 @@ from fissile.model.kinds import CUSTOM_KINDS
 from fissile.model.schema.fields import Json
 from fissile.services.context import Context
 from fissile.services.webhook import review
-from fissile.settings.webhook import MUTATE_PACKAGE_PATH, OWN_FIELDS_PATH, REBASE_PATH, WebhookSettings, validate_path
+from fissile.settings.webhook import (
+    MUTATE_PACKAGE_PATH,
+    OWN_FIELDS_PATH,
+    REBASE_PATH,
+    UNSUPPORTED_PATH,
+    WebhookSettings,
+    validate_path,
+)
 
 # A review holds an object twice, and the API server takes up to 3 MiB of each.
 MAX_REVIEW_BYTES = 7 * 1024 * 1024
@@ -36,6 +43,7 @@ def _app() -> web.Application:
     app = web.Application(client_max_size=MAX_REVIEW_BYTES)
     for kind in CUSTOM_KINDS:
         app.router.add_post(validate_path(kind), _handler(partial(review.validate, kind)))
+    app.router.add_post(UNSUPPORTED_PATH, _handler(review.refuse_unsupported))
     app.router.add_post(REBASE_PATH, _handler(partial(review.mutate, review.rebase)))
     app.router.add_post(OWN_FIELDS_PATH, _handler(partial(review.mutate, review.keep_own_fields)))
     # A configuration left by Fission calls this and fails closed. Its only change is to the status, which the

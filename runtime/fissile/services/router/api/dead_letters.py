@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
+from fissile.model.unsupported import TOPICS
 from fissile.protocol.invocations import MAX_LISTED, parse_id
 from fissile.services.router.api.invocations import cursor_of, not_found, of_caller, page_before
 from fissile.services.router.api.messages import ApiReply, ApiRequest, Route, bad_request, document
@@ -83,4 +84,4 @@ class DeadLettersApi:
 
 def _check_queue(request: ApiRequest) -> None:
     if request.query.get("queue"):
-        raise bad_request("there is only the queue of async calls; leave `queue` out")
+        raise bad_request(f"there is only the queue of async calls, so leave `queue` out. {TOPICS}")

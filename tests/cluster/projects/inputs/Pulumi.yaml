@@ -1,0 +1,2 @@
+name: inputs
+runtime: python

@@ -1,0 +1,5 @@
+from tests.serving.later import Streams, WholeSources
+
+
+class TestEmbedded(WholeSources, Streams):
+    pass
