@@ -98,7 +98,7 @@ TABLE = {
         "wait": WAIT,
     },
     ("canary/canary-config", "canaryNamespace/canaryns"): {
-        "create": f"name! httptrigger! newfunction/newfn! oldfunction/oldfn! {STEPS}",
+        "create": f"name! httptrigger newfunction/newfn! oldfunction/oldfn {STEPS}",
         "update": f"name! {STEPS}",
         "get": "name! output/-o",
         "list": LIST,

@@ -38,15 +38,21 @@ def test_a_function_comes_back_with_its_secret_route_and_archive(dev, tmp_path):
     code = ("--env=python", f"--deploy={tmp_path / 'shop.zip'}", "--entrypoint=main.main")
     dev.fissile("fn", "create", "--name=shop", *code, "--url=/shop", "--env-secret=PASSWORD=backed-up:password")
     assert dev.answer("/shop") == "restored"
+    (tmp_path / "live.env").write_text("PASSWORD=published\n")
+    (tmp_path / "pinned.py").write_text(CODE)
+    dev.fissile("deploy", tmp_path / "pinned.py", "--no-route", f"--env-file={tmp_path / 'live.env'}")
+    dev.fissile("fn", "publish", "--name=pinned")
+    dev.fissile("alias", "create", "--function=pinned", "--name=prod", "--version=v1")
+    dev.fissile("route", "create", "--url=/pinned", "--function=pinned", "--function-alias=prod")
+    dev.fissile("fn", "update", "--name=pinned", "--env-var=PASSWORD=later")
     path = kinds.FUNCTION.path(dev.home, "shop")
     before = dev.api.get(path)["metadata"]["uid"]
 
     follow("Save the resources and archives", dev.cluster, tmp_path)
     saved = json.loads((tmp_path / "backup/resources.json").read_text())["items"]
     assert {"Secret", "Environment", "Package", "Function", "HTTPTrigger"} <= {one["kind"] for one in saved}
-    assert [
-        one for one in saved if one["kind"] == "Revision" or names.is_platform_secret(one["metadata"]["name"])
-    ] == []
+    assert [one["spec"]["functionName"] for one in saved if one["kind"] == "Revision"] == ["pinned"]
+    assert not any(names.is_platform_secret(one["metadata"]["name"]) for one in saved)
 
     dev.clear()
     dev.api.delete(secret := kinds.SECRET.path(dev.home, "backed-up"))
@@ -56,5 +62,6 @@ def test_a_function_comes_back_with_its_secret_route_and_archive(dev, tmp_path):
 
     follow("Restore the resources and archives", dev.cluster, tmp_path)
     assert dev.answer("/shop") == "restored"
+    assert dev.answer("/pinned") == "published"
     assert dev.api.get(path)["metadata"]["uid"] != before
     dev.api.delete(secret)

@@ -63,6 +63,8 @@ class Row(NamedTuple):
 
 def build(kind, namespace, change=None, name="subject"):
     raw = kind.manifest(namespace, name, **({"spec": _SPECS[kind]} if kind in _SPECS else {}))
+    if kind is FUNCTION_VERSION:  # its name follows from its spec
+        raw["spec"]["functionName"], raw["metadata"]["name"] = name, f"{name}-v1"
     for path, value in (change or {}).items():
         *parents, last = path.split(".")
         holder = raw

@@ -81,17 +81,20 @@ class AppComponent(Component):
         raw = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata | identity, "spec": spec}
         return KubernetesObject(self.name, raw, self.child(after or ()))
 
-    def declare_versioned(self, kind: Kind[Any], purpose: str, **body: Any) -> KubernetesObject:
+    def declare_versioned(
+        self, kind: Kind[Any], purpose: str, *, is_retained: bool = False, **body: Any
+    ) -> KubernetesObject:
         """A change makes a new object under a new name, and the old one goes only at the end of a good `up`.
 
         So whatever refers to it moves over in one write, and what still serves after a failed `up` keeps it.
+        Pulumi never deletes one that `is_retained`.
         """
         # Pulumi's name for it must be unique in the stack, which an object_name is not.
         own = self.name if is_dns_label(self.name) else f"{self.object_name}-{digest(self.name)[:8]}"
         stem = own if len(own) <= 44 else manifests.package_name(own)[-44:]
         metadata = {"namespace": self.namespace}
         raw = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, **body}
-        opts = pulumi.ResourceOptions(parent=self, replace_on_changes=list(body))
+        opts = pulumi.ResourceOptions(parent=self, replace_on_changes=list(body), retain_on_delete=is_retained or None)
         return KubernetesObject(f"{stem.lstrip('-')}-{purpose}", raw, opts)
 
     def ask(self, work: Callable[[Api, str], T], *after: Input[Any]) -> Output[T]:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from fissile.base.errors import UserError
+from fissile.base.units import parse_duration
 from fissile.client.api import Api, view
 from fissile.client.inspect import progress, waiter
 from fissile.client.inspect.progress import Progress
@@ -14,6 +15,7 @@ from fissile.model.resources.alias import FunctionAlias, object_name
 from fissile.model.resources.function import Function
 from fissile.model.resources.version import DESCRIPTION_ANNOTATION, FunctionVersion
 from fissile.model.resources.versioning import DEFAULT_ALIAS
+from fissile.model.schema.fields import Json
 
 PUBLISH_TRIES = 5
 
@@ -119,7 +121,7 @@ def wait_for_alias(api: Api, namespace: str, name: str, timeout: float, report: 
         ready = alias.status.condition("Ready")
         state, message = progress.of_condition(alias.metadata, alias.status, "Ready", fail_if_false=True)
         if state == "blocked" and ready:
-            return Progress(state, f"Alias {alias.alias!r} has not moved. {ready.message}")
+            return Progress(state, f"Alias {alias.alias!r} is not ready. {ready.message}")
         return Progress(state, ready.message if state == "done" and ready else message)
 
     return waiter.wait(poll, f"Alias {name!r}", timeout, report)
@@ -157,8 +159,6 @@ def wait_for_release(
     api: Api, namespace: str, name: str, timeout: float, report: Callable[[str], None], *, to_the_end: bool = True
 ) -> None:
     """Does nothing unless canaries release the function. The canary's own steps are added to `timeout`."""
-    from fissile.base.units import parse_duration
-
     versioning = view(FUNCTION, api.get(FUNCTION, namespace, name)).spec.versioning
     if versioning and (policy := versioning.canary):
         timeout += parse_duration(policy.interval) * -(-100 // policy.step) * to_the_end
@@ -172,6 +172,13 @@ def wait_for_release(
         except waiter.TimedOut as error:
             hint = f"It goes on. See `fissile canary get --name {object_name(name, DEFAULT_ALIAS)}`."
             raise UserError(error.message, hint) from None
+
+
+def set_canary_first(api: Api, function: Json, policy: Json | None) -> None:
+    """Before new code is written, which would otherwise get every call at once."""
+    if policy and not (function["spec"].get("versioning") or {}).get("canary"):
+        key = function["metadata"]["namespace"], function["metadata"]["name"]
+        api.patch(FUNCTION, *key, {"spec": {"versioning": {"canary": policy}}})
 
 
 def retry_failed_release(api: Api, namespace: str, name: str) -> None:

@@ -1,4 +1,4 @@
-"""Status updates: conditions and fields are patched in, and only when they differ."""
+"""Updates of a status or a finalizer, which are patched in, and only when they differ."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -41,6 +41,17 @@ async def publish(
         "status": merge_patch(msgspec.to_builtins(status), msgspec.to_builtins(wanted)),
     }
     return await store.patch(kind, *live.key, change, status=True)
+
+
+async def set_finalizer(store: Store, kind: Kind[Any], live: Resource, finalizer: str, wanted: bool) -> bool:
+    """Returns whether that took a write. Raises Conflict if `live` is stale."""
+    metadata = live.metadata
+    if (finalizer in metadata.finalizers) == wanted or (wanted and metadata.deletion_timestamp):
+        return False
+    others = [each for each in metadata.finalizers if each != finalizer]
+    change = {"resourceVersion": metadata.resource_version, "finalizers": [*others, finalizer] if wanted else others}
+    await store.patch(kind, *live.key, {"metadata": change})
+    return True
 
 
 def _fields_known(live: Resource) -> list[Condition]:

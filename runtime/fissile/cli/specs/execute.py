@@ -9,6 +9,7 @@ from fissile.cli.framework import output
 from fissile.cli.specs import data, plan
 from fissile.cli.specs.folder import Folder, key_of
 from fissile.cli.specs.plan import Change
+from fissile.client import releases
 from fissile.client.api import Api, view
 from fissile.client.deploy import apply, packages, weights
 from fissile.client.inspect import waiter
@@ -59,6 +60,9 @@ def wait_until_live(api: Api, folder: Folder, timeout: float) -> None:
                 waiter.wait_for_build(api, namespace, name, timeout, output.say)
             elif kind is kinds.FUNCTION:
                 waiter.wait_for_function(api, namespace, name, timeout, output.say)
+                releases.wait_for_release(api, namespace, name, timeout, output.say)
+            elif kind is kinds.FUNCTION_ALIAS and not failures:
+                releases.wait_for_alias(api, namespace, name, timeout, output.say)
             elif kind is kinds.HTTP_TRIGGER and not failures:
                 waiter.wait_until_ready(api, kind, namespace, name, timeout, output.say)
         except waiter.TimedOut:

@@ -18,7 +18,7 @@ from fissile.model.fn.stored import set_owner
 from fissile.model.kinds import FUNCTION, REVISION, SECRET
 from fissile.model.schema.fields import Json
 
-LABEL = "fissile.dev/env-of"
+LABEL, TAKEN_LABEL = "fissile.dev/env-of", "fissile.dev/variables-of"
 
 
 def is_of(function: str, secret: str) -> bool:
@@ -52,6 +52,22 @@ def collect(api: Api, function: Json, own: str) -> None:
     if owned := {_name(raw) for raw in others if raw["metadata"].get("ownerReferences")}:
         for unused in owned - users(api, namespace).keys():
             api.delete(SECRET, namespace, unused)
+
+
+def take_over(api: Api, namespace: str, function: str, own: str) -> None:
+    """As `collect`, for the Secrets that Pulumi makes and never deletes, as a version or a rollback may need them."""
+    owner, label = api.get(FUNCTION, namespace, function), {TAKEN_LABEL: function}
+
+    def mark(raw: Json) -> None:
+        set_owner(raw, kind=FUNCTION, owner=owner)
+        raw["metadata"]["labels"] = (raw["metadata"].get("labels") or {}) | label
+
+    if own:
+        api.update(SECRET, namespace, own, mark)
+    with suppress(Forbidden):
+        if others := {_name(raw) for raw in api.list(SECRET, namespace, label)} - {own}:
+            for unused in others - users(api, namespace).keys():
+                api.delete(SECRET, namespace, unused)
 
 
 def users(api: Api, namespace: str) -> dict[str, set[str]]:

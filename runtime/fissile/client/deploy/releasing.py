@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from fissile.client.deploy.config import Config
 
 CANARY = "canary"
-PLACES = {
+PLACES: dict[str, list[tuple[str, ...]]] = {
     "versioning": [("versioning", "mode")],
     "retain_versions": [("versioning", "retain")],
     CANARY: [("versioning", "canary")],

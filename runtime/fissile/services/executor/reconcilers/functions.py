@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from fissile.control.status import publish
+from fissile.control.status import publish, set_finalizer
 from fissile.model import names
 from fissile.model.conditions import condition
 from fissile.model.kinds import FUNCTION
@@ -74,7 +74,7 @@ class FunctionReconciler:
         self._revisions = Revisions(context, cache)
         self._provisioner = Provisioner(settings, cache)
         self._releases = Releases(context, cache)
-        self._versions = VersionReconciler(context, cache, fleet, self._revisions, self._provisioner)
+        self._versions = VersionReconciler(context, settings, cache, fleet, self._revisions, self._provisioner)
         self._input_missing_since: dict[Key, float] = {}
         self._deleted_since: dict[Key, float] = {}
         self._now = asyncio.get_running_loop().time
@@ -313,12 +313,7 @@ class FunctionReconciler:
         return None
 
     async def _set_finalizer(self, function: Function, wanted: bool) -> None:
-        metadata = function.metadata
-        if (names.FINALIZER in metadata.finalizers) != wanted:
-            others = [each for each in metadata.finalizers if each != names.FINALIZER]
-            finalizers = [*others, names.FINALIZER] if wanted else others
-            change = {"metadata": {"resourceVersion": metadata.resource_version, "finalizers": finalizers}}
-            await self._store.patch(FUNCTION, *function.key, change)
+        await set_finalizer(self._store, FUNCTION, function, names.FINALIZER, wanted)
 
     def _forget(self, key: Key) -> None:
         self._fleet.forget(key)

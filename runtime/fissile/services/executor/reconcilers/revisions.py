@@ -81,6 +81,9 @@ class Revisions:
         # By the function's name, as one that comes from a backup has another uid.
         revision = await cache.find(cache.revisions, namespace, version.revision)
         if revision and revision.spec.function_name == spec.function_name:
+            if creates and not revision.metadata.owner_references:
+                owned = {"metadata": {"ownerReferences": [FUNCTION.owner_reference(function.metadata)]}}
+                await self._store.patch(REVISION, *revision.key, owned)
             return version.revision, revision.spec
         if spec.revision or not creates:
             raise Blocked("RevisionNotFound", f"Revision {version.revision} is gone.", temporary=not spec.revision)
@@ -113,7 +116,8 @@ class Revisions:
         if spec.environment:
             wanted = spec.function.environment.name
             environment = await self._cache.find(self._cache.environments, namespace, wanted)
-            if environment is None and spec.function.executor == "poolmgr":
+            # A version has its own runtime, and must outlast a move of its function to another Environment.
+            if environment is None and spec.function.executor == "poolmgr" and not names.qualifier_of(function.key[1]):
                 raise eligibility.environment_missing(wanted)
         sources = await self._cache.sources.read(namespace, references(spec.function))
         pods_own = await self._cache.sources.read(namespace, {(one.kind, one.name) for one in of_pod(spec)})

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from fissile.control.status import publish
+from fissile.control.status import publish, set_finalizer
 from fissile.model import names, releases
 from fissile.model.conditions import condition, timestamp
 from fissile.model.kinds import FUNCTION, FUNCTION_ALIAS, FUNCTION_VERSION
@@ -32,6 +32,7 @@ from fissile.services.executor.reconcilers.revisions import Revisions
 from fissile.services.executor.rollout import TrialResult
 from fissile.services.executor.scaling.base import Assignment, BaseFleet, BaseScaler
 from fissile.services.executor.scaling.policy import SURGE_SECONDS
+from fissile.settings.executor import ExecutorSettings
 
 STANDBY_SECONDS = 600  # for which a version that an alias has left keeps a worker, in case of a rollback
 CALLED_SECONDS = 30  # for which one that nothing names is kept ready after a call had to wait
@@ -46,7 +47,6 @@ class _Version:
     function: Function  # as its scaler sees it
     scaler: BaseScaler
     revision: tuple[str, RevisionSpec] | None = None
-    blocked: Blocked | None = None
     error: Blocked | None = None  # why it gets no worker now
     is_named: bool = False  # an alias or a trigger sends it calls
     warming: int = 0  # the workers that an alias waits for
@@ -69,16 +69,17 @@ class VersionReconciler:
     def __init__(
         self,
         context: Context,
+        settings: ExecutorSettings,
         cache: InformerCache,
         fleet: BaseFleet[Any],
         revisions: Revisions,
         provisioner: Provisioner,
     ) -> None:
         self._store, self._cache, self._fleet = context.store, cache, fleet
-        self._revisions, self._provisioner = revisions, provisioner
+        self._revisions, self._provisioner, self._protects = revisions, provisioner, settings.finalizer
         self._scaled: defaultdict[Key, set[Key]] = defaultdict(set)  # by function, its versions' scalers
         self._called: dict[Key, float] = {}
-        self._warm_since: dict[Key, tuple[Shares, float]] = {}  # by alias: since when its target has had a worker
+        self._warm_since: dict[Key, float] = {}  # by version: since when an alias has waited for its further workers
         self._now = asyncio.get_running_loop().time
         fleet.on_demand = self._on_demand
 
@@ -89,9 +90,12 @@ class VersionReconciler:
             function = None
         versions = releases.versions_of(function, self._cache.versions_of(key)) if function else {}
         self._forget_all_but(key, {(key[0], names.qualified(key[1], name)) for name in versions})
+        for version in self._cache.versions_of(key) if leads else ():
+            if version.metadata.name not in versions:
+                await self._disown(version)
         if function is None:
-            if leads:
-                await self._report_orphans(key, found)
+            for alias in found if leads else ():
+                await self._clear(alias)
             return None
         state = _Pass(function, leads)
         for name, version in versions.items():
@@ -125,6 +129,7 @@ class VersionReconciler:
             self._fleet.forget(key)
             self._provisioner.forget(key)
             self._called.pop(key, None)
+            self._warm_since.pop(key, None)
         if kept:
             self._scaled[function] = kept
 
@@ -160,6 +165,8 @@ class VersionReconciler:
 
     async def _assign(self, state: _Pass, one: _Version) -> None:
         scaler, key = one.scaler, one.function.key
+        if not one.warming:
+            self._warm_since.pop(key, None)
         try:
             one.revision = await self._revisions.of_version(state.function, one.resource, creates=state.leads)
             # Its status has yet to name the Revision, so routers would not know the workers.
@@ -173,7 +180,7 @@ class VersionReconciler:
                 return
             plan = await self._revisions.plan(one.function, one.resource.worker_revision, one.revision[1])
         except Blocked as blocked:
-            one.blocked = one.error = blocked
+            one.error = blocked
             scaler.assign(Assignment(error="" if blocked.temporary else str(blocked)))
             return
         scaler.prune_results([plan])
@@ -208,6 +215,10 @@ class VersionReconciler:
             change = {"metadata": {"ownerReferences": [FUNCTION.owner_reference(function.metadata)]}}
             await self._store.patch(FUNCTION_VERSION, *version.key, change)
             return
+        # Deleting a version that takes calls then waits until it takes none.
+        is_protected = self._protects and (one.is_named or one.warming > 0)
+        if await set_finalizer(self._store, FUNCTION_VERSION, version, names.FINALIZER, is_protected):
+            return
         if one.error:
             ready = condition("Ready", None if one.error.temporary else False, one.error.reason, str(one.error))
         elif has_loaded:
@@ -228,12 +239,16 @@ class VersionReconciler:
             outcome = None if hindrance.temporary else False, hindrance.reason, f"{hindrance}{stays}"
             conditions = [condition(RESOLVED, *outcome), condition("Ready", *outcome)]
         else:
-            self._warm_since.pop(alias.key, None)
             conditions = [condition(RESOLVED, True, RESOLVED, f"Calls go to {described(target)}.")]
             fields = aliases.moved(alias, target, state.resources, timestamp())
             ready = alias.status.condition("Ready")
             is_routed = ready and ready.status == "True" and ready.observed_generation == alias.metadata.generation
-            if not is_routed or list(target.items()) != list(alias.shares.items()):
+            errors = [state.versions[name].error for name, weight in target.items() if weight]
+            if all(errors) and errors[0] and not errors[0].temporary:
+                conditions.append(
+                    condition("Ready", False, errors[0].reason, f"It leads to no code that starts: {errors[0]}")
+                )
+            elif not is_routed or list(target.items()) != list(alias.shares.items()):
                 conditions.append(condition("Ready", None, MOVING, "Not every router has its new target yet."))
         conditions += self._drift(state, str(fields.get("resolved_version", alias.status.resolved_version)))
         await publish(self._store, FUNCTION_ALIAS, alias, conditions, (), **fields)
@@ -245,13 +260,14 @@ class VersionReconciler:
             if (error := versions[name].error) and not versions[name].scaler.ready_workers:
                 return Blocked(error.reason, f"{name} does not start: {error}", temporary=error.temporary)
         missing = [name for name, workers in needed.items() if versions[name].scaler.ready_workers < workers]
-        if all(versions[name].scaler.ready_workers for name in missing):
-            if self._warm_since.get(alias.key, ({}, 0))[0] != target:
-                self._warm_since[alias.key] = target, self._now()
-            if not missing or self._now() - self._warm_since[alias.key][1] > SURGE_SECONDS:
-                return None
+        if all(self._has_waited_for(versions[name]) for name in missing):
+            return None
         state.delays.append(POLL_SECONDS)
         return Blocked("Warming", f"The workers of {' and '.join(missing)} are starting.", temporary=True)
+
+    def _has_waited_for(self, one: _Version) -> bool:
+        now = self._now()
+        return one.scaler.ready_workers > 0 and now - self._warm_since.setdefault(one.function.key, now) > SURGE_SECONDS
 
     def _drift(self, state: _Pass, name: str) -> list[Condition]:
         if not ((one := state.versions.get(name)) and one.revision):
@@ -261,14 +277,19 @@ class VersionReconciler:
         present = revision_of(state.function, environment, None).environment
         return [aliases.drift_condition(name, frozen.environment, present)]
 
-    async def _report_orphans(self, key: Key, found: list[FunctionAlias]) -> None:
-        outcome = False, "FunctionNotFound", f"Namespace {key[0]} has no function {key[1]}."
-        for alias in found:
-            conditions = [condition(RESOLVED, *outcome), condition("Ready", *outcome)]
-            cleared = {"resolved_version": "", "secondary_version": "", "secondary_weight": 0, "history": []}
-            await publish(self._store, FUNCTION_ALIAS, alias, conditions, (), **cleared)
-        for version in self._cache.versions_of(key):
-            await publish(self._store, FUNCTION_VERSION, version, [condition("Ready", *outcome)])
+    async def _disown(self, version: FunctionVersion) -> None:
+        if not await set_finalizer(self._store, FUNCTION_VERSION, version, names.FINALIZER, False):
+            await publish(self._store, FUNCTION_VERSION, version, [_no_function("Ready", version.function)])
+
+    async def _clear(self, alias: FunctionAlias) -> None:
+        """A later function of that name has other versions."""
+        conditions = [_no_function(type_, alias.function) for type_ in (RESOLVED, "Ready")]
+        cleared = {"resolved_version": "", "secondary_version": "", "secondary_weight": 0, "history": []}
+        await publish(self._store, FUNCTION_ALIAS, alias, conditions, (), **cleared)
+
+
+def _no_function(type_: str, key: Key) -> Condition:
+    return condition(type_, False, "FunctionNotFound", f"Namespace {key[0]} has no function {key[1]}.")
 
 
 def _is_broken(one: _Version) -> bool:

@@ -1,0 +1,2 @@
+name: versions
+runtime: python
