@@ -77,10 +77,11 @@ def release(api: Api, namespace: str | None, *, purge: bool) -> None:
             api.request("DELETE", kind.path(holder))
             emptied.add(holder)
     drop = partial(drop_finalizer, names.FINALIZER)
-    for raw in list_objects(api, kinds.FUNCTION, namespace):
-        if names.FINALIZER in raw["metadata"].get("finalizers", ()):
-            with suppress(NotFound):
-                api.update(kinds.FUNCTION, raw["metadata"]["namespace"], raw["metadata"]["name"], drop)
+    for kind in (kinds.FUNCTION, kinds.FUNCTION_VERSION):
+        for raw in list_objects(api, kind, namespace):
+            if names.FINALIZER in raw["metadata"].get("finalizers", ()):
+                with suppress(NotFound):
+                    api.update(kind, raw["metadata"]["namespace"], raw["metadata"]["name"], drop)
     _remove_workers(api, emptied)
     if namespace is None:
         for policy in list_objects(api, kinds.NETWORK_POLICY, None, names.OWNER_UID):  # made with allNamespaces
