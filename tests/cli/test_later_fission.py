@@ -104,7 +104,7 @@ def test_what_is_refused_names_its_cause_and_leaves_nothing(fissile, space, line
         (
             "Package",
             "{environment: {namespace: '', name: python}, deployment: {type: oci, oci: {image: a}}}",
-            "oci is not",
+            "oci: is not supported",
         ),
         (
             "MessageQueueTrigger",

@@ -43,7 +43,16 @@ def test_a_container_has_its_variables_and_files_from_its_start(site, foreign_im
         name="mounted",
         wait=False,
         strategy={"ExecutorType": "container", "MinScale": 1, "MaxScale": 1},
-        podspec={"containers": [{"name": "web", "image": foreign_image, "command": ["sh", "-c", script]}]},
+        podspec={
+            "containers": [
+                {
+                    "name": "web",
+                    "image": foreign_image,
+                    "ports": [{"containerPort": 8888}],
+                    "command": ["sh", "-c", script],
+                }
+            ]
+        },
         secrets=[secret | {"mountPath": "app/db"}],
         envFrom=[{"secretRef": {"name": "whole"}}],
     )

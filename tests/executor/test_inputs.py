@@ -61,7 +61,10 @@ def test_a_source_is_watched_needed_and_masked():
 
 
 def test_a_pod_names_each_key_and_mounts_a_containers_files():
-    container = CONTAINER["podspec"]["containers"][0] | {"env": [{"name": "OWN", "value": "pod"}]}
+    container = CONTAINER["podspec"]["containers"][0] | {
+        "env": [{"name": "OWN", "value": "pod"}],
+        "ports": [{"containerPort": 80}],
+    }
     spec = CONTAINER | {"podspec": {"containers": [container]}, "envFrom": WHOLE}
     spec["secrets"] = [DB | {"name": "tls", "mountPath": "a/b"}]
     sources = {

@@ -46,13 +46,13 @@ def test_a_request_id_finds_what_that_call_printed_alone(node, name):
 
 SAYS = {
     "python": "from flask import request\ndef main():\n    print(request.args['word'], flush=True)\n    return ''",
-    "nodejs": "module.exports = async ({ request }) => (console.log(request.query.word), { status: 200, body: '' });",
+    "node": "module.exports = async ({ request }) => (console.log(request.query.word), { status: 200, body: '' });",
 }
 
 
-@pytest.mark.parametrize("env", ["python", pytest.param("nodejs", marks=[pytest.mark.full, pytest.mark.long])])
+@pytest.mark.parametrize("env", ["python", pytest.param("node", marks=[pytest.mark.full, pytest.mark.long])])
 def test_an_id_that_a_caller_chose_finds_its_calls_and_reaches_into_no_others(node, fissile, monkeypatch, env):
-    if env == "nodejs":
+    if env == "node":
         install.require("node")
     monkeypatch.setenv("FISSILE_HOME", str(node.home.root))
     path = node.function(name := f"chosen-{env}", SAYS[env], env=env)
