@@ -22,6 +22,7 @@ class Target:
     """If not 0, the calls go to `/r0/ID`, `/r1/ID` and so on."""
     find: Callable[[], Mapping[str, Sequence[int]]] | None = None
     """In place of `processes`, where they come and go. Their memory is measured too."""
+    headers: Sequence[str] = ()
 
     def jobs(self) -> Mapping[str, Sequence[int]]:
         return self.find() if self.find else self.processes
@@ -42,6 +43,7 @@ class Run:
 
 def measure(target: Target, connections: int, seconds: int) -> Run:
     command = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=10s", f"--script={REPORT}", target.url]
+    command[1:1] = [word for header in target.headers for word in ("-H", header)]
     before = {pid: cpu_seconds(pid) or 0 for pid in target.pids()}
     with PeakMemory(target.pids if target.find else tuple) as peak:
         result = subprocess.run([*command, str(target.routes)], capture_output=True, text=True)

@@ -51,6 +51,7 @@ PARTS = {
     "roles": Part("memory:roles", CLUSTER),
     "start": Part("cold:start", NODE),
     "warm": Part("warm:run", TARGETS, ("cluster", "external")),
+    "guards": Part("guards:run", OURS),
     "cold": Part("cold:run", TARGETS, ("cluster", "external")),
     "heavy": Part("heavy:run", OURS),
     "bodies": Part("bodies:run"),

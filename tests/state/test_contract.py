@@ -14,7 +14,7 @@ from fissile.http.web import listening
 from fissile.protocol.invocations import BUCKETS, Attempt, Statistics
 from fissile.protocol.peer import Peer, PeerAddress
 from fissile.services.router.invocations.retries import policy_of
-from fissile.state import history, keys, queue, remote, schema, upkeep
+from fissile.state import history, keys, queue, rates, remote, schema, upkeep
 from fissile.state.base import Operation, StateUnavailable, sql
 from fissile.state.keys import Quota, Write
 from fissile.state.postgres import PostgresState
@@ -87,6 +87,15 @@ def write(*changes, now=10.0, keyspace=ONE, most_keys=100, most_bytes=10**6):
 
 @pytest.mark.parametrize("engine", ["sqlite", "remote", POSTGRES], indirect=True)
 class TestContract:
+    async def test_routers_spend_from_one_bucket_and_the_table_has_a_fixed_size(self, run):
+        big = 3 * 2**56 - 1
+        assert await run(rates.Spend(100.0, {1: 6.0, big: 1.0})) == {1: 6, big: 1}
+        assert await run(rates.Spend(102.0, {1: 12.0, big: 1.0})) == {1: 16, big: 1}
+        await asyncio.gather(*(run(rates.Spend(102.0, dict.fromkeys(order, 1.0))) for order in [(1, 2), (2, 1)] * 5))
+        assert await run(rates.Spend(102.0, {1: 0.0})) == {1: 26}
+        assert await run(rates.Spend(102.0, {1 + rates.SLOTS: 1.0})) == {1 + rates.SLOTS: 1}
+        assert await run(rates.Spend(102.0, {1: 1.0})) == {1: 1}
+
     async def test_calls_are_claimed_when_due_oldest_first_and_within_the_limit(self, run):
         calls = [call(due=due) for due in (3.0, 1.0, 2.0, 50.0)]
         await run(Accept([*calls, call(OTHER)]))

@@ -27,6 +27,7 @@ STALE_SECONDS = 3600.0
 SKEW_SECONDS = 60  # by which the issuer's clock may be ahead
 
 _KEYS_TRIED = 4  # for a token that names none
+_ID_LENGTH = 1024
 _RSA_BITS = range(2048, 8193)
 _PUBLIC_MEMBERS = ("kty", "crv", "n", "e", "x", "y")
 _ALGORITHMS = {
@@ -69,7 +70,7 @@ class Issuer:
         self.error = ""  # why the last fetch failed
         self.version = 0  # rises when the keys change, which outdates what they verified
         self._fetch, self._clock = fetch, clock
-        self._published: list[Any] = []
+        self._published = 0  # a hash of the JWKS
         self._keys: list[_Key] = []
         self._began = self._tried = self._fetched = -math.inf
         self._lock = asyncio.Lock()
@@ -126,8 +127,8 @@ class Issuer:
         self._tried = self._clock()
 
     def _take(self, published: list[Any]) -> None:
-        if published != self._published:
-            self._published, self.version = published, self.version + 1
+        if (digest := hash(repr(published[:MAX_KEYS]))) != self._published:
+            self._published, self.version = digest, self.version + 1
             self._keys = [key for one in published[:MAX_KEYS] if (key := _usable(one))]
         if not self._keys:
             raise IssuerUnavailable("its JWKS has no key for signatures of RSA (2048 bits or more), ECDSA or EdDSA")
@@ -171,6 +172,6 @@ def _usable(published: Any) -> _Key | None:
         key = jwt.PyJWK({name: published[name] for name in _PUBLIC_MEMBERS if name in published}, algorithms[0]).key
     except (jwt.PyJWTError, LookupError, TypeError, ValueError):
         return None
-    if published["kty"] == "RSA" and key.key_size not in _RSA_BITS:
+    if len(str(published.get("kid"))) > _ID_LENGTH or (published["kty"] == "RSA" and key.key_size not in _RSA_BITS):
         return None
     return _Key(published.get("kid"), algorithms, key)

@@ -46,6 +46,7 @@ IngressHost = Annotated[
 ]
 
 RESERVED_PATHS = ("/router-healthz", "/readyz", "/_version", "/auth/login")
+_RESERVED = list(RESERVED_PATHS)  # as CEL writes it
 
 _ORIGIN = re.compile(r"\*|[a-z][-+.a-z0-9]*://([-\w.]+|\[[0-9a-f:.]+\])(:[0-9]{1,5})?", re.I | re.ASCII)
 _TOKEN = re.compile(r"[-!#$%&'*+.^`|~\w]+", re.ASCII)
@@ -151,9 +152,9 @@ def _route_rules(field_path: str) -> tuple[SchemaRule, ...]:
         ),
         SchemaRule(
             field_path,
-            f"is the router's own: choose none of {', '.join(RESERVED_PATHS)}, and nothing under {INTERNAL_PREFIX}",
-            f"!(self in {list(RESERVED_PATHS)}) && !self.startsWith('{INTERNAL_PREFIX}')",
-            lambda path: path not in RESERVED_PATHS and not path.startswith(INTERNAL_PREFIX),
+            f"is the router's own: choose nothing under {INTERNAL_PREFIX}",
+            f"!self.startsWith('{INTERNAL_PREFIX}')",
+            lambda path: not path.startswith(INTERNAL_PREFIX),
         ),
     )
 
@@ -259,6 +260,13 @@ HTTP_TRIGGER = Kind(
             "(has(self.host) && self.host != '') "
             "|| !((has(self.relativeurl) && self.relativeurl == '/') || (has(self.prefix) && self.prefix == '/'))",
             lambda spec: spec.get("host") or "/" not in (spec.get("relativeurl"), spec.get("prefix")),
+        ),
+        SchemaRule(
+            "spec",
+            f"without a host, the path cannot be one of the router's own: {', '.join(RESERVED_PATHS)}",
+            f"(has(self.host) && self.host != '') || !((has(self.relativeurl) && self.relativeurl in {_RESERVED}) "
+            f"|| (has(self.prefix) && self.prefix in {_RESERVED}))",
+            lambda spec: spec.get("host") or {spec.get("relativeurl"), spec.get("prefix")}.isdisjoint(RESERVED_PATHS),
         ),
         *_route_rules("spec.relativeurl"),
         *_route_rules("spec.prefix"),
