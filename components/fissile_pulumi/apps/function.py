@@ -4,6 +4,7 @@ import base64
 import os
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -13,7 +14,7 @@ from pulumi import Input, Output
 
 from fissile.client import manifests, releases
 from fissile.client.api import Api
-from fissile.client.deploy import fields, guarding, interpreters, packing, projects, tools
+from fissile.client.deploy import envsecrets, fields, guarding, interpreters, packing, projects, tools
 from fissile.client.deploy.config import Config, variable_text
 from fissile.client.deploy.projects import Project
 from fissile.client.inspect import waiter
@@ -284,7 +285,8 @@ class Function(Callee):
         else:
             code_fields, after = self._declare_code(project, spec, settings, made, build_command, opts)
             spec |= code_fields
-        env = {one["name"]: one for one in (*plain, *_declare_variables(self, variables))}
+        declared, secret = _declare_variables(self, variables)
+        env = {one["name"]: one for one in (*plain, *declared)}
         mounted += [one for one in from_file if one not in mounted]
         spec |= present(
             {
@@ -296,14 +298,17 @@ class Function(Callee):
         inputs.write(self, spec, env_from, secret_mounts or {}, configmap_mounts or {}, streaming)
         self.resource = self.declare(FUNCTION, spec, metadata, after)
 
-        def load(api: Api, namespace: str) -> str:
+        def load(api: Api, namespace: str, secret: str) -> str:
+            if not pulumi.runtime.is_dry_run():
+                envsecrets.take_over(api, namespace, self.object_name, secret)
             if wait and not pulumi.runtime.is_dry_run():
                 waiter.retry_failed_build(api, namespace, self.object_name)
                 waiter.wait_for_function(api, namespace, self.object_name, wait_seconds, self.report)
                 releases.wait_for_release(api, namespace, self.object_name, wait_seconds, self.report, to_the_end=False)
             return self.object_name
 
-        self.loaded = self.once_live(self.resource, load)
+        known = Output.from_input("") if pulumi.runtime.is_dry_run() else secret  # a preview may not have its name
+        self.loaded = known.apply(lambda name: self.once_live(self.resource, partial(load, secret=name)))
         self.url = self._declare_route(settings, bool(spec.get("style") or spec.get("command")), wait)
         if cron := settings.config.schedule:
             own = self._once_loaded()
@@ -427,8 +432,8 @@ def _stored(owner: AppComponent, packed: Packed) -> Output[Json]:
     return owner.once_live(witness, upload).apply(lambda _: named)
 
 
-def _declare_variables(owner: AppComponent, variables: Variables) -> list[Json]:
-    """The Function's `env`. A value that comes from another resource may be secret, so it is passed in a Secret.
+def _declare_variables(owner: AppComponent, variables: Variables) -> tuple[list[Json], Output[str]]:
+    """The Function's `env`, and the name of the Secret for the values of other resources, which may be secret.
 
     New values make a new Secret, and so a new Revision, which `up` then waits for.
     """
@@ -447,8 +452,10 @@ def _declare_variables(owner: AppComponent, variables: Variables) -> list[Json]:
 
     later = [name for name, value in variables.items() if isinstance(value, Output) or hasattr(value, "__await__")]
     entries: Json = {name: {"value": text(name, value)} for name, value in variables.items() if name not in later}
+    secret_name = Output.from_input("")
     if later:
-        secret = owner.declare_versioned(SECRET, "variables", data={name: encoded(name) for name in later})
+        data = {name: encoded(name) for name in later}
+        secret = owner.declare_versioned(SECRET, "variables", is_retained=True, data=data)
         secret_name = Output.unsecret(secret.metadata["name"])
         entries |= {name: {"valueFrom": {"secretKeyRef": {"name": secret_name, "key": name}}} for name in later}
-    return [{"name": name, **entries[name]} for name in sorted(entries)]
+    return [{"name": name, **entries[name]} for name in sorted(entries)], secret_name
