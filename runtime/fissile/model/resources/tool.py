@@ -44,6 +44,7 @@ class ToolStatus(Value, frozen=True, kw_only=True):
     name: str = ""  # The name that it asks for.
     claimed_at: str = ""  # Since when. The earliest claim to a name holds.
     alias: str = ""  # The alias that calls go to.
+    response_seconds: int = 0  # How long a response may last once it has begun. 0 leaves that to `streaming`.
     # The description and the schemas, as JSON text, which keeps nulls and the order of keys. Empty if it is not listed.
     definition: str = ""
 

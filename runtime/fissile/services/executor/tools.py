@@ -14,9 +14,11 @@ import msgspec
 from msgspec import structs
 
 from fissile.kube.errors import NotFound
+from fissile.model import releases
 from fissile.model.conditions import condition
-from fissile.model.kinds import FUNCTION, REVISION
-from fissile.model.resources.function import Function
+from fissile.model.kinds import FUNCTION, FUNCTION_ALIAS, FUNCTION_VERSION, REVISION
+from fissile.model.resources.function import Function, FunctionSpec
+from fissile.model.resources.revision import Revision
 from fissile.model.resources.tool import (
     MAX_DESCRIPTION_LENGTH,
     SIGNATURE_ANNOTATION,
@@ -40,10 +42,16 @@ class Exposure(NamedTuple):
     conditions: tuple[Condition, ...] = ()
 
 
-def decide(
-    function: Function, signature: str | None, is_aliased: bool, rivals: Iterable[Function], now: str
-) -> Exposure:
-    """`signature` is None until code has loaded. `rivals` are the namespace's functions that claim the same name."""
+class Code(NamedTuple):
+    """The Revision that the tool's calls run."""
+
+    signature: str
+    spec: FunctionSpec
+    is_aliased: bool  # whether `tool.alias` leads to it
+
+
+def decide(function: Function, code: Code | None, rivals: Iterable[Function], now: str) -> Exposure:
+    """`code` is None until some has loaded. `rivals` are the namespace's functions that claim the same name."""
     if (config := function.spec.tool) is None:
         return Exposure()
     name, before = name_of(function.key, config), function.status.tool
@@ -56,15 +64,17 @@ def decide(
     if (first := min(claims, default=None)) and first < status.rank(function.key):
         message = f"Function {first[1][1]!r} has the tool name {name!r}. Choose another with --tool-name."
         return unlisted(False, "ToolNameConflict", message)
-    if signature is None:
+    if code is None:
         return unlisted(None, "NotLoaded", "It is listed once its code has loaded.")
-    definition, problem, is_described = _definition(msgspec.json.encode(config), signature)
+    definition, problem, is_described = _definition(msgspec.json.encode(config), code.signature)
     if problem:
         return unlisted(False, "InvalidSchema", problem)
     reason, message = TOOL_EXPOSED, "" if is_described else _UNDESCRIBED
-    if config.alias and not is_aliased:
+    if config.alias and not code.is_aliased:
         reason, message = "ToolAliasFallback", f"The alias {config.alias!r} leads nowhere, so the latest code serves."
-    listed = structs.replace(status, definition=definition, alias=config.alias * is_aliased)
+    seconds = 0 if code.spec.streaming else code.spec.call_seconds
+    alias = config.alias if code.is_aliased else ""
+    listed = structs.replace(status, definition=definition, alias=alias, response_seconds=seconds)
     return Exposure(listed, (condition(TOOL_EXPOSED, True, reason, message),))
 
 
@@ -114,6 +124,8 @@ class Tools:
     def __init__(self, context: Context, enqueue: Callable[[Key], None]) -> None:
         """`enqueue` is given each function whose rival for a name has come or gone."""
         self._store, self._revisions, self._enqueue = context.store, context.informer(REVISION), enqueue
+        self._versions = context.informer(FUNCTION_VERSION)
+        self._aliases_of = context.informer(FUNCTION_ALIAS).index(lambda alias: [alias.function])
         self._claimants = context.informer(FUNCTION).index(_claims)  # by namespace and name
         context.informer(FUNCTION).subscribe(self._on_function)
 
@@ -133,22 +145,27 @@ class Tools:
                 fresh[plan.revision] = signature = without_secrets(result.signature, plan)
                 await self._keep(namespace, plan.revision, signature)
         aliased = self._revision_of(function, config.alias)
-        revision = aliased or self._revision_of(function, function.status.serving_alias)
-        revision = revision or (rollout.serving if rollout.serving == rollout.loaded else "")
-        found = (fresh.get(revision) or await self._kept(namespace, revision)) if revision else None
+        name = aliased or self._revision_of(function, function.status.serving_alias)
+        name = name or (rollout.serving if rollout.serving == rollout.loaded else "")
+        code = None
+        if name and (revision := await self._revision(namespace, name)):
+            signature = fresh.get(name) or revision.metadata.annotations.get(SIGNATURE_ANNOTATION, "")
+            code = Code(signature, revision.spec.function, bool(aliased))
         rivals = self._claimants((namespace, name_of(function.key, config)))
-        return decide(function, found, bool(aliased), rivals, datetime.now(UTC).isoformat(timespec="microseconds"))
+        return decide(function, code, rivals, datetime.now(UTC).isoformat(timespec="microseconds"))
 
-    def _revision_of(self, function: Function, alias: str) -> str:
-        """Empty if it has no such alias, or that leads nowhere."""
-        return ""
+    def _revision_of(self, function: Function, name: str) -> str:
+        """That of the alias's primary version. Empty if there is no such alias, or it leads nowhere."""
+        alias = releases.aliases_of(self._aliases_of(function.key)).get(name)
+        version = alias and self._versions.get(function.key[0], alias.status.resolved_version)
+        return version.revision if version else ""
 
-    async def _kept(self, namespace: str, name: str) -> str:
-        revision = self._revisions.get(namespace, name) or await find(self._store, REVISION, namespace, name)
-        return revision.metadata.annotations.get(SIGNATURE_ANNOTATION, "") if revision else ""
+    async def _revision(self, namespace: str, name: str) -> Revision | None:
+        return self._revisions.get(namespace, name) or await find(self._store, REVISION, namespace, name)
 
     async def _keep(self, namespace: str, name: str, signature: str) -> None:
-        if signature != (await self._kept(namespace, name) or "{}"):
+        revision = await self._revision(namespace, name)
+        if revision and signature != revision.metadata.annotations.get(SIGNATURE_ANNOTATION, "{}"):
             with suppress(NotFound):
                 change = {"metadata": {"annotations": {SIGNATURE_ANNOTATION: signature}}}
                 await self._store.patch(REVISION, namespace, name, change)

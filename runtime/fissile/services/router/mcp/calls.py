@@ -155,7 +155,7 @@ class ToolCalls:
             self._start(inner, tool.target, self._targets, ours)
             response = await inner.head()
             # Until here the worker has enforced the function's timeout. It lets a response that has begun go on.
-            async with asyncio.timeout(tool.call_seconds):
+            async with asyncio.timeout(tool.status.response_seconds or None):
                 return await self._read(tool, inner, response, report)
         except ResponseCut:
             return results.failed(response, "its response broke off")

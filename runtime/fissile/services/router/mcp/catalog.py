@@ -23,7 +23,6 @@ CACHED_LISTS = 256
 class Tool:
     function: Key
     status: ToolStatus
-    call_seconds: int
 
     @property
     def qualified_name(self) -> str:
@@ -64,11 +63,10 @@ class Catalog:
         key = latest(old, new).key
         status = new.status.tool if new and new.spec.tool and not new.metadata.deletion_timestamp else None
         before = self._tools.get(key)
-        if new and status and status.definition:
+        if status and status.definition:
             if before and before.status == status:
-                before.call_seconds = new.call_settings.call_seconds
                 return
-            self._tools[key] = Tool(key, status, new.call_settings.call_seconds)
+            self._tools[key] = Tool(key, status)
         elif not self._tools.pop(key, None):
             return
         self._lists.clear()
