@@ -13,6 +13,7 @@ from mcp import MCPError
 from fissile.client import manifests
 from fissile.client.inspect import waiter
 from fissile.model.kinds import API_KEY, FUNCTION, HTTP_TRIGGER, SECRET
+from tests.support.metrics import sample_sum
 from tests.support.tools import FORECAST, MODES, connect, listed, new_key, text_of
 from tests.support.waiting import eventually, wait_for
 
@@ -49,17 +50,18 @@ def main(kind: str, size: int = 0):
 """
 
 STEPS = """
-import os
 import time
 from collections.abc import Generator
 
-from fissile_sdk import Progress
+from fissile_sdk import Progress, state
 
 
-def main(gate: str) -> Generator[Progress, None, int]:
+def main(gate: str, opens: bool = False) -> Generator[Progress, None, int]:
+    if opens:
+        state.set(gate, True)
     try:
         yield Progress(1, 2, "waiting")
-        while not os.path.exists(gate):
+        while not state.get(gate):
             time.sleep(0.02)
             yield Progress(time.time())
         return 7
@@ -178,8 +180,9 @@ async def test_arguments_are_checked_before_the_function_is_called(node, key, an
         ]:
             result = await client.call_tool("default-answers", arguments)
             assert (result.is_error, text_of(result)) == (True, f"the arguments are not valid: {says}")
-    page = httpx.get(f"{node.api.target.server}/metrics", headers=node.api.target.headers(), trust_env=False).text
-    assert 'function_name="answers",path="/mcp",method="POST",code="422"} 3' in page
+    with node.api.open("GET", "/metrics", None, {}) as reply:
+        labels = {"function_name": "answers", "path": "/mcp", "code": "422"}
+        assert sample_sum(reply.read().decode(), "fission_function_calls_total", **labels) == 3
 
 
 async def test_the_function_learns_the_caller_and_never_its_key(node, key, answers):
@@ -204,29 +207,30 @@ async def test_sizes_and_the_functions_timeout(node, key, answers):
 
 
 @pytest.mark.parametrize("mode", MODES)
-async def test_progress_comes_while_it_runs_and_a_client_that_leaves_ends_the_call(node, key, tmp_path, mode):
-    tool(node, "steps", STEPS, functionTimeout=20)
-    seen, gate = [], tmp_path / "gate"
+async def test_progress_comes_while_it_runs_and_a_client_that_leaves_ends_the_call(node, key, mode):
+    tool(node, "steps", STEPS, requestsPerPod=2)
+    seen = []
 
-    async def on_progress(*progress):
-        seen.append(progress)
-        gate.touch()
+    async def start(gate):
+        async def on_progress(*progress):
+            seen.append((gate, *progress))
+
+        call = asyncio.create_task(client.call_tool("default-steps", {"gate": gate}, progress_callback=on_progress))
+        await eventually(lambda: (gate, 1, 2, "waiting") in seen)
+        return call
 
     async with connect(node.url, key, mode=mode) as client:
-        result = await client.call_tool("default-steps", {"gate": str(gate)}, progress_callback=on_progress)
-        assert (seen[0], result.structured_content) == ((1, 2, "waiting"), {"result": 7})
-        seen.clear()
-        never = {"gate": str(tmp_path / "never")}
-        call = asyncio.create_task(client.call_tool("default-steps", never, progress_callback=on_progress))
-        await eventually(lambda: seen)
-        call.cancel()
-    await eventually(lambda: f"ended for {tmp_path}/never" in node.logs("steps"), timeout=10)
+        call = await start(mode)
+        await client.call_tool("default-steps", {"gate": mode, "opens": True})
+        assert (await call).structured_content == {"result": 7}
+        (await start(f"left-{mode}")).cancel()
+    await eventually(lambda: f"ended for left-{mode}" in node.logs("steps"), timeout=10)
 
 
 async def test_progress_does_not_outlast_the_timeout(node, key):
     tool(node, "endless", STEPS, functionTimeout=1)
     async with connect(node.url, key) as client:
-        assert "within its timeout" in text_of(await client.call_tool("default-endless", {"gate": "/nowhere"}))
+        assert "within its timeout" in text_of(await client.call_tool("default-endless", {"gate": "shut"}))
 
 
 def test_only_a_key_for_tools_is_let_in(node, key, answers):

@@ -1,0 +1,174 @@
+"""Tokens for tools, from the router's login and from an OAuth issuer, and the limits that settings lower."""
+
+import asyncio
+import base64
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qs
+
+import httpx2
+import jwt
+import pytest
+from cryptography.hazmat.primitives.asymmetric import ec
+from mcp import Client
+from mcp.client.auth.extensions.client_credentials import ClientCredentialsOAuthProvider
+from mcp.client.streamable_http import streamable_http_client
+
+from fissile.settings.router import RouterSettings
+from tests.support.node import Node
+from tests.support.nodes import free_port
+from tests.support.tools import connect, listed, new_key, text_of
+from tests.support.waiting import eventually
+
+SIGNING_KEY = "k" * 64
+ISSUERS_KEY = ec.generate_private_key(ec.SECP256R1())
+WHO = """
+import time
+
+from flask import request
+
+
+def main(seconds: float = 0, size: int = 0):
+    print("called", flush=True)
+    time.sleep(seconds)
+    return request.headers.get("X-Fissile-Caller", "") + " " * size
+"""
+
+
+class Issuer(BaseHTTPRequestHandler):
+    """As much of an authorization server as the grant `client_credentials` takes."""
+
+    @property
+    def url(self):
+        return f"http://{self.headers['Host']}"
+
+    def do_GET(self):
+        about = {"issuer": self.url, "jwks_uri": f"{self.url}/keys", "token_endpoint": f"{self.url}/token"}
+        about |= {"authorization_endpoint": f"{self.url}/authorize", "response_types_supported": ["code"]}
+        keys = {"keys": [jwt.algorithms.ECAlgorithm.to_jwk(ISSUERS_KEY.public_key(), as_dict=True)]}
+        self.send(keys if self.path == "/keys" else about)
+
+    def do_POST(self):
+        form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
+        client = base64.b64decode(self.headers["Authorization"].split()[1]).decode().partition(":")[0]
+        token = issued(self.url, form["resource"][0], sub=f"{client} with {form['scope'][0]}", teams=["red"])
+        self.send({"access_token": token, "token_type": "Bearer"})
+
+    def send(self, document):
+        self.send_response(200)
+        self.send_header("Content-Type", "application/json")
+        self.end_headers()
+        self.wfile.write(json.dumps(document).encode())
+
+    def log_message(self, *_): ...
+
+
+class Storage:
+    """Where the client would keep its tokens."""
+
+    async def get_tokens(self): ...
+    async def set_tokens(self, tokens): ...
+    async def get_client_info(self): ...
+    async def set_client_info(self, info): ...
+
+
+def issued(issuer, audience, **claims):
+    return jwt.encode({"iss": issuer, "aud": audience, "exp": time.time() + 600, **claims}, ISSUERS_KEY, "ES256")
+
+
+def fissions(key=SIGNING_KEY, **claims):
+    claims = {"sub": "bot", "exp": time.time() + 600} | claims
+    return jwt.encode({name: value for name, value in claims.items() if value is not None}, key, "HS256")
+
+
+@pytest.fixture(scope="module")
+def issuer():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Issuer) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def node(tmp_path_factory, issuer):
+    secret, port = tmp_path_factory.mktemp("login"), free_port()
+    for name, value in {"username": "admin", "password": "sesame", "jwtSigningKey": SIGNING_KEY}.items():
+        (secret / name).write_text(value)
+    oauth = {"issuer": issuer, "resource": f"http://127.0.0.1:{port}/mcp", "namespacesClaim": "teams", "scopes": ["t"]}
+    settings = {"login": {"secretDir": str(secret)}, "mcp": {"oauth": oauth, "callsPerNamespace": 2, "bytesInAll": 9999}}
+    variables = {RouterSettings.variable: json.dumps(settings)}
+    with Node(tmp_path_factory.mktemp("home"), variables, ["--port", str(port)]) as running:
+        for namespace in ("red", "blue"):
+            running.function("who", WHO, namespace=namespace, route=namespace == "red", tool={"toolName": "who"})
+        yield running
+    print(running.output())
+
+
+def status_with(node, token, path="/mcp"):
+    headers = {"Authorization": f"Bearer {token}", "Accept": "application/json, text/event-stream"}
+    return node.call(path, json_body={"jsonrpc": "2.0", "id": 1, "method": "ping"}, headers=headers).status
+
+
+@pytest.mark.parametrize(
+    ("allowed", "names"),
+    [("*", ["blue.who", "who"]), (["blue", "red"], ["blue.who", "who"]), ("blue", ["who"]), (None, []), ({}, [])],
+)
+async def test_fissions_token_sees_the_namespaces_that_it_names(node, allowed, names):
+    async with connect(node.url, fissions(allowed_namespaces=allowed)) as client:
+        assert list(await listed(client)) == names
+        for name in names:
+            assert text_of(await client.call_tool(name)) == "jwt:bot"
+
+
+@pytest.mark.parametrize("changes", [{"exp": 1}, {"exp": None}, {"sub": None}, {"key": "x" * 64}])
+def test_a_bad_token_is_refused(node, changes):
+    assert status_with(node, fissions(allowed_namespaces="*", **changes)) == 401
+
+
+async def test_the_login_issues_a_token_that_opens_tools_and_no_route(node):
+    login = "token", "create", "--username", "admin", "--password", "sesame"
+    token = node.cli(*login, "--allowed-namespaces", "blue", "--subject", "bot\r\nX: y", "--expires-in", "1h").stdout
+    claims = jwt.decode(token := token.strip(), SIGNING_KEY, ["HS256"], audience="fissile-mcp")
+    assert (claims["allowed_namespaces"], claims["exp"] - claims["nbf"]) == (["blue"], 3600)
+    async with connect(node.url, token) as client:
+        assert (list(await listed(client)), text_of(await client.call_tool("who"))) == (["who"], "jwt:bot%0D%0AX: y")
+    account = {"username": "admin", "password": "sesame"}
+    for_routes = node.call("/auth/login", json_body=account).json()["accesstoken"]
+    assert [status_with(node, one, "/who") for one in (token, for_routes)] == [401, 200]
+    assert status_with(node, for_routes) == 401
+    for wrong in ({"allowed_namespaces": []}, {"allowed_namespaces": "*", "expires_in": 367 * 86400}):
+        assert node.call("/auth/login", json_body=account | wrong).status == 400
+    assert node.call("/auth/login", json_body=account | {"password": "", "allowed_namespaces": "*"}).status == 401
+
+
+async def test_a_client_discovers_the_issuer_and_gets_its_token(node, issuer):
+    oauth = ClientCredentialsOAuthProvider(f"{node.url}/mcp", Storage(), "robot", "secret", issuer=issuer)
+    async with (
+        httpx2.AsyncClient(auth=oauth, timeout=60, trust_env=False) as http,
+        Client(streamable_http_client(f"{node.url}/mcp", http_client=http)) as client,
+    ):
+        assert list(await listed(client)) == ["who"]
+        assert text_of(await client.call_tool("who")) == "jwt:robot with t"
+    assert node.call("/.well-known/oauth-protected-resource/mcp").json()["authorization_servers"] == [issuer]
+    tokens = issued(issuer, f"{node.url}/mcp"), issued(issuer, "another"), issued("http://other.test", f"{node.url}/mcp")
+    assert [status_with(node, token) for token in tokens] == [200, 401, 401]
+
+
+async def test_one_namespaces_calls_do_not_shut_out_anothers(node):
+    async with connect(node.url, fissions(allowed_namespaces="*")) as client:
+        before = node.logs("who", "red").count("called")
+        slow = [asyncio.create_task(client.call_tool("red.who", {"seconds": 2})) for _ in range(2)]
+        await eventually(lambda: node.logs("who", "red").count("called") > before)
+        assert "too many calls to this namespace's tools" in text_of(await client.call_tool("red.who"))
+        assert not (await client.call_tool("blue.who")).is_error
+        assert not any(result.is_error for result in await asyncio.gather(*slow))
+        assert not (await client.call_tool("red.who")).is_error
+
+
+async def test_large_messages_share_a_budget_and_small_ones_pass(node):
+    async with connect(node.url, key := new_key(node.api, "blue")) as client:
+        assert "too many large MCP messages" in text_of(await client.call_tool("who", {"size": 100_000}))
+        assert node.call("/mcp", body=" " * 100_000, headers={"X-API-Key": key}).status == 429
+        assert not (await client.call_tool("who", {"size": 70_000})).is_error
