@@ -86,7 +86,7 @@ def load():
         ("def main(a: int = Field(5, ge=1), b: float = math.inf) -> int: return a", {}, {"result": 5}),
         ("def main(a: int, s: socket.socket = None, u: Unseen = 4) -> int: return u", {"a": 1, "u": 9}, {"result": 4}),
         ("def main(a: int) -> Unseen: return {'a': a}", {"a": 1}, {"a": 1}),
-        ("def main() -> Row: return {'id': flask.request.json['n']}", {"n": 1}, {"id": 1}),
+        ("def main() -> Row: return {'id': flask.request.get_json(True)['n']}", {"n": 1}, {"id": 1}),
         ("def main(n: int) -> Iterator[int]: yield from range(n)", {"n": 1}, {"result": [0]}),
     ],
 )
@@ -135,7 +135,9 @@ def test_a_generator_may_refuse_or_give_an_image(load):
 
 
 def test_by_a_route_arguments_come_from_the_body_or_the_query(load):
-    assert load("def main(word: str, n: int = 1, more: list[int] = []): return word * n + str(more)", False).json() == {}
+    assert (
+        load("def main(word: str, n: int = 1, more: list[int] = []): return word * n + str(more)", False).json() == {}
+    )
     assert load.call({"word": "a", "n": 2}, {}).text == "aa[]"
     answer = load.call(None, {}, "/?word=<b>&n=2&more=1&more=2")
     assert (answer.text, answer.headers["Content-Type"]) == ("<b><b>[1, 2]", "text/plain; charset=utf-8")

@@ -1,29 +1,27 @@
 """Tokens for tools, from the router's login and from an OAuth issuer, and the limits that settings lower."""
 
 import asyncio
-import base64
 import json
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qs
 
 import httpx2
 import jwt
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec
 from mcp import Client
 from mcp.client.auth.extensions.client_credentials import ClientCredentialsOAuthProvider
 from mcp.client.streamable_http import streamable_http_client
 
+from fissile.client import manifests
+from fissile.client.inspect import waiter
+from fissile.model.kinds import HTTP_TRIGGER
 from fissile.settings.router import RouterSettings
+from tests.support.issuer import OpenIdProvider
 from tests.support.node import Node
-from tests.support.nodes import free_port
+from tests.support.nodes import free_ports
 from tests.support.tools import connect, listed, new_key, text_of
 from tests.support.waiting import eventually
 
 SIGNING_KEY = "k" * 64
-ISSUERS_KEY = ec.generate_private_key(ec.SECP256R1())
 WHO = """
 import time
 
@@ -37,34 +35,6 @@ def main(seconds: float = 0, size: int = 0):
 """
 
 
-class Issuer(BaseHTTPRequestHandler):
-    """As much of an authorization server as the grant `client_credentials` takes."""
-
-    @property
-    def url(self):
-        return f"http://{self.headers['Host']}"
-
-    def do_GET(self):
-        about = {"issuer": self.url, "jwks_uri": f"{self.url}/keys", "token_endpoint": f"{self.url}/token"}
-        about |= {"authorization_endpoint": f"{self.url}/authorize", "response_types_supported": ["code"]}
-        keys = {"keys": [jwt.algorithms.ECAlgorithm.to_jwk(ISSUERS_KEY.public_key(), as_dict=True)]}
-        self.send(keys if self.path == "/keys" else about)
-
-    def do_POST(self):
-        form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())
-        client = base64.b64decode(self.headers["Authorization"].split()[1]).decode().partition(":")[0]
-        token = issued(self.url, form["resource"][0], sub=f"{client} with {form['scope'][0]}", teams=["red"])
-        self.send({"access_token": token, "token_type": "Bearer"})
-
-    def send(self, document):
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(document).encode())
-
-    def log_message(self, *_): ...
-
-
 class Storage:
     """Where the client would keep its tokens."""
 
@@ -74,32 +44,19 @@ class Storage:
     async def set_client_info(self, info): ...
 
 
-def issued(issuer, audience, **claims):
-    return jwt.encode({"iss": issuer, "aud": audience, "exp": time.time() + 600, **claims}, ISSUERS_KEY, "ES256")
-
-
 def fissions(key=SIGNING_KEY, **claims):
     claims = {"sub": "bot", "exp": time.time() + 600} | claims
     return jwt.encode({name: value for name, value in claims.items() if value is not None}, key, "HS256")
 
 
 @pytest.fixture(scope="module")
-def issuer():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Issuer) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
-@pytest.fixture(scope="module")
-def node(tmp_path_factory, issuer):
-    secret, port = tmp_path_factory.mktemp("login"), free_port()
+def node(tmp_path_factory):
+    secret = tmp_path_factory.mktemp("login")
     for name, value in {"username": "admin", "password": "sesame", "jwtSigningKey": SIGNING_KEY}.items():
         (secret / name).write_text(value)
-    oauth = {"issuer": issuer, "resource": f"http://127.0.0.1:{port}/mcp", "namespacesClaim": "teams", "scopes": ["t"]}
-    settings = {"login": {"secretDir": str(secret)}, "mcp": {"oauth": oauth, "callsPerNamespace": 2, "bytesInAll": 9999}}
+    settings = {"login": {"secretDir": str(secret)}, "mcp": {"callsPerNamespace": 2, "bytesInAll": 9999}}
     variables = {RouterSettings.variable: json.dumps(settings)}
-    with Node(tmp_path_factory.mktemp("home"), variables, ["--port", str(port)]) as running:
+    with Node(tmp_path_factory.mktemp("home"), variables) as running:
         for namespace in ("red", "blue"):
             running.function("who", WHO, namespace=namespace, route=namespace == "red", tool={"toolName": "who"})
         yield running
@@ -143,17 +100,28 @@ async def test_the_login_issues_a_token_that_opens_tools_and_no_route(node):
     assert node.call("/auth/login", json_body=account | {"password": "", "allowed_namespaces": "*"}).status == 401
 
 
-async def test_a_client_discovers_the_issuer_and_gets_its_token(node, issuer):
-    oauth = ClientCredentialsOAuthProvider(f"{node.url}/mcp", Storage(), "robot", "secret", issuer=issuer)
-    async with (
-        httpx2.AsyncClient(auth=oauth, timeout=60, trust_env=False) as http,
-        Client(streamable_http_client(f"{node.url}/mcp", http_client=http)) as client,
-    ):
-        assert list(await listed(client)) == ["who"]
-        assert text_of(await client.call_tool("who")) == "jwt:robot with t"
-    assert node.call("/.well-known/oauth-protected-resource/mcp").json()["authorization_servers"] == [issuer]
-    tokens = issued(issuer, f"{node.url}/mcp"), issued(issuer, "another"), issued("http://other.test", f"{node.url}/mcp")
-    assert [status_with(node, token) for token in tokens] == [200, 401, 401]
+@pytest.mark.full
+async def test_a_client_discovers_the_issuer_and_gets_its_token(start_node, tmp_path):
+    (port,) = free_ports(1)
+    url = f"http://127.0.0.1:{port}/mcp"
+    with OpenIdProvider(tmp_path) as issuer:
+        oauth = {"issuer": issuer.url, "resource": url, "namespacesClaim": "client_id", "scopes": ["read"]}
+        variables = {RouterSettings.variable: json.dumps({"mcp": {"oauth": oauth}})}
+        node = start_node(variables=variables, arguments=["--port", str(port)])
+        for namespace in ("alice", "bob"):
+            node.function("who", WHO, namespace=namespace, route=False, tool={})
+        # It would otherwise get the first request, which has no token yet.
+        node.apply(HTTP_TRIGGER.manifest("bob", "any", spec=manifests.route("who", "/{any}", methods=["POST"])))
+        waiter.wait_until_ready(node.api, HTTP_TRIGGER, "bob", "any")
+        auth = ClientCredentialsOAuthProvider(url, Storage(), "alice", "secret", issuer=issuer.url)
+        async with (
+            httpx2.AsyncClient(auth=auth, timeout=60, trust_env=False) as http,
+            Client(streamable_http_client(url, http_client=http)) as client,
+        ):
+            assert list(await listed(client)) == ["alice-who"]
+            assert text_of(await client.call_tool("alice-who")) == "jwt:alice"
+        assert node.call("/.well-known/oauth-protected-resource/mcp").json()["authorization_servers"] == [issuer.url]
+        assert [status_with(node, token) for token in (issuer.token("bob", url), issuer.token("bob"))] == [200, 401]
 
 
 async def test_one_namespaces_calls_do_not_shut_out_anothers(node):

@@ -147,8 +147,17 @@ def _additional_properties(validator: Any, inner: object, value: Any, schema: Js
 
 def _unique_items(_validator: Any, is_asked: bool, value: object, _schema: Json) -> Iterator[ValidationError]:
     """jsonschema's own compares every pair of objects."""
-    if is_asked and isinstance(value, list) and len({json.dumps(one, sort_keys=True) for one in value}) < len(value):
+    if is_asked and isinstance(value, list) and len(set(map(_canonical, value))) < len(value):
         yield ValidationError("an item is repeated")
+
+
+def _canonical(value: object) -> str:
+    """1.0 is 1, and true is not. As text, since a caller could choose numbers whose hashes collide."""
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key!r}:{_canonical(value[key])}' for key in sorted(value))}}}"
+    if isinstance(value, list):
+        return f"[{','.join(map(_canonical, value))}]"
+    return repr(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
 def _keys(value: object) -> list[str]:

@@ -1,6 +1,7 @@
 """The settings that make a function an MCP tool: their parsers, and their place in a Function's spec."""
 
 import json
+import math
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -62,7 +63,7 @@ def _read_schema(given: Path | str | Mapping[str, Any], key: str) -> Json:
     where = key if isinstance(given, Mapping) else str(given)
     try:
         text = json.dumps(given) if isinstance(given, Mapping) else read_text(Path(given))
-        schema = json.loads(text, parse_constant=_no_constant)
+        schema = json.loads(text, parse_constant=_finite, parse_float=_finite)
     except OSError as error:
         raise UserError(f"Cannot read {where}: {error.strerror}.", "Name a file with a JSON Schema.") from None
     except (ValueError, TypeError, RecursionError) as error:
@@ -82,8 +83,10 @@ def _with_null_enums(value: Any) -> Any:
     return inner | {"enum": [None]} if inner.get("const", ...) is None else inner
 
 
-def _no_constant(word: str) -> None:
-    raise ValueError(f"it has {word}")
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(f"it has {text}")
+    return number
 
 
 def _name(value: object) -> str:

@@ -156,8 +156,8 @@ class Functions:
 
         libraries, hints = self._importer.libraries, None
         if has_arguments and parameters.has_any(handler):
-            # Unless it is a tool, a type that JSON cannot supply may be a request or a socket under another name.
-            with contextlib.suppress(*() if is_tool else (LoadError,)):
+            # Any other may be a handler of Fission's, with a request or a socket under another name.
+            with contextlib.suppress(*() if is_tool and parameters.has_required(handler) else (LoadError,)):
                 hints = Hints(handler, libraries.for_adapter("pydantic"))
         signature = typed_style.signature(handler, hints) if is_tool else {}
         if len(json.dumps(signature)) > MAX_SIGNATURE_BYTES:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Annotated, Any
 
 from ..errors import LoadError
-from .parameters import named
+from .parameters import has_required, named, resolved
 
 Json = dict[str, Any]
 
@@ -28,7 +28,7 @@ class Hints:
             raise LoadError("a handler with type hints needs pydantic 2; upgrade the project's own")
         self._pydantic, self._handler = pydantic, handler
         self.invalid: type[Exception] = pydantic.ValidationError
-        self.has_required = any(one.default is one.empty for one in named(handler))
+        self.has_required = has_required(handler)
         self.yields = _yields(handler)
         self.collects = self.wraps = self.has_progress = self.is_tuple = False
         self.output_schema: Json = {}
@@ -40,7 +40,7 @@ class Hints:
             self.input_schema = self._schema(pydantic.TypeAdapter(self._arguments), "validation")
             # A result that has no schema is still sent.
             with contextlib.suppress(Exception):
-                self._take_result(self._hint(inspect.signature(handler).return_annotation))
+                self._take_result(resolved(self._handler, inspect.signature(handler).return_annotation))
         if self._fields:
             self.input_schema["additionalProperties"] = False
         self.input_schema.pop("title", None)
@@ -89,17 +89,9 @@ class Hints:
         """The fields have names of ours, as a parameter's may be one that pydantic reserves."""
         pydantic, definitions = self._pydantic, {}
         for field, one in fields.items():
-            hint = Annotated[self._hint(one.annotation), pydantic.Field(alias=one.name)]  # type: ignore[name-defined,valid-type]
+            hint = Annotated[resolved(self._handler, one.annotation), pydantic.Field(alias=one.name)]  # type: ignore[name-defined,valid-type]
             definitions[field] = hint, ... if one.default is one.empty else one.default
         return pydantic.create_model("Arguments", __module__=self._handler.__module__, **definitions)
-
-    def _hint(self, annotation: Any) -> Any:
-        """One at a time, so that a name which only a type checker imports spoils no other."""
-        if annotation is inspect.Parameter.empty:
-            return Any
-        holder = types.SimpleNamespace(__annotations__={"hint": annotation})
-        names = getattr(inspect.unwrap(self._handler), "__globals__", {})
-        return typing.get_type_hints(holder, names, include_extras=True)["hint"]
 
     def _take_result(self, hint: Any) -> None:
         if self.yields:

@@ -99,7 +99,7 @@ class _Call:
         is_flasks = (
             callable(result) or isinstance(result, bytes) or (type(result) is tuple and not self._hints.is_tuple)
         )
-        if is_flasks or not self._is_ours:
+        if is_flasks or not self._is_ours or (not self._takes_arguments and isinstance(result, dict | list | str)):
             return result
         if self._is_tool:
             return self._response(self._result_line(result), LINES_TYPE)

@@ -1,0 +1,2 @@
+name: tools
+runtime: python

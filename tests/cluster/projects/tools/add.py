@@ -1,0 +1,3 @@
+def add(a: int, b: int) -> int:
+    """Adds two numbers."""
+    return a + b
