@@ -48,7 +48,8 @@ def test_a_key_a_token_and_an_open_route(dev, cluster, namespace, pulumi_stack, 
             )
             assert refused.returncode and f"'infra/other' to tenants.{dev.tenant}.ingress.gateways" in refused.stderr
             dev.fissile("route", "update", "--name", "more", "-n", dev.tenant, "--gateway", "-", kubeconfig=kubeconfig)
-            assert "GatewayAccepted" in dev.fissile("route", "get", "--name", "more", "-n", dev.tenant).stdout
+            shown = dev.fissile("route", "get", "--name", "more", "-n", dev.tenant, "-o", "yaml").stdout
+            assert "GatewayAccepted" in shown
             dev.fissile("route", "delete", "--name", "more", "-n", dev.tenant)
 
             stack.destroy()
