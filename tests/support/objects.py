@@ -317,6 +317,8 @@ SCHEMA = [
     Row(FUNCTION_ALIAS, {"spec.secondaryVersion": "hello-v1", "spec.weight": 10}, "spec"),
     *_field(FUNCTION_ALIAS, "spec.weight", [0, 100], [-1, 101], **{"spec.secondaryVersion": "hello-v2"}),
     Row(FUNCTION_ALIAS, {"spec.functionName": "other"}, "spec.functionName", before={}),
+    *_field(FUNCTION, "spec.env", [[{"name": "FISSILE_DEBUGGER"}]], [[{"name": "FISSION_X"}]], "spec.env[0].name"),
+    Row(FUNCTION, {"spec.streaming": {}}),
     *_field(FUNCTION, "spec.versioning.mode", ["auto", "manual"], ["off"]),
     *_field(FUNCTION, "spec.versioning.canary.step", [1, 100], [0, 101]),
     *_field(TIME_TRIGGER, "spec.functionref.alias", ["", "prod"], ["Prod", "a:b"]),
@@ -357,6 +359,7 @@ _KEDA = {"spec.mqtkind": "keda"}
 
 # The schema accepts all of these.
 ADMISSION = [
+    *_field(FUNCTION, "spec.envFrom", [[{"secretRef": {"name": "db"}}]], [[{"prefix": "A"}]], "spec.envFrom[0]"),
     Row(FUNCTION_VERSION, {"spec.sequence": 2}, "metadata.name"),
     *_field(FUNCTION_ALIAS, "spec.version", ["hello-v12"], ["other-v1", "v1"]),
     *_field(FUNCTION, "spec.versioning.canary.interval", ["1s", "1h30m"], ["0s", "soon"]),

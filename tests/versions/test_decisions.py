@@ -13,7 +13,7 @@ from fissile.services.canary import aliases as canary_aliases
 from fissile.services.executor import aliases
 from fissile.services.executor.inputs import Blocked
 from fissile.services.router.versions import moves
-from fissile.store.semantics import merged
+from fissile.store.semantics import merge_patched
 from tests.support.objects import build
 
 
@@ -150,7 +150,7 @@ def test_a_canary_sees_any_other_write_to_its_alias():
         ({"weight": 100, "verdict": "succeeded"}, {"version": "shop-v2"}),
     ):
         assert not canary_aliases.was_overruled(canary(**step), FUNCTION_ALIAS.parse(raw))
-        raw = merged(raw, canary_aliases.change_due(canary(**step), FUNCTION_ALIAS.parse(raw)))
+        raw = merge_patched(raw, canary_aliases.change_due(canary(**step), FUNCTION_ALIAS.parse(raw)))
         assert raw["spec"] == {"functionName": "shop"} | spec
         assert canary_aliases.change_due(canary(**step), FUNCTION_ALIAS.parse(raw)) is None
         by_hand = raw | {"spec": {"functionName": "shop", "version": "shop-v1"}}

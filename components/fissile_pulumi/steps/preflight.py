@@ -131,6 +131,7 @@ def errors(api: Api, ours: Collection[str], served: Collection[str] | None = Non
                 yield message
     if served is not None:
         yield from takeover.still_installed(api)
+        yield from takeover.idle_workflows(api)
 
 
 def version_error(version: Json) -> str | None:
