@@ -88,7 +88,11 @@ def test_the_webhook_validates_it_and_warns_of_unknown_fields(derived):
 
 @pytest.mark.parametrize(
     ("role", "verb", "resources"),
-    [("viewer", "list", ["revisions", "greetings"]), ("viewer", "create", []), ("deployer", "create", ["greetings"])],
+    [
+        ("viewer", "list", ["revisions", "apikeys", "greetings"]),
+        ("viewer", "create", []),
+        ("deployer", "create", ["apikeys", "greetings"]),
+    ],
 )
 def test_users_may_write_it_and_still_only_read_revisions(derived, role, verb, resources):
     rules = (rule for rule in derived[role] if rule["apiGroups"] == ["fissile.dev"] and verb in rule["verbs"])

@@ -139,7 +139,7 @@ _PROVISIONED = "spec.provisionedConcurrency"
 _WINDOWS = f"{_PROVISIONED}.windows"
 _WINDOW = {"name": "day", "start": "CRON_TZ=Europe/Paris 0 8 * * 1-5", "duration": "1h30m", "target": 0}
 _KEY = {"name": "login", "key": "user"}
-_RESERVED = ["/router-healthz", "/readyz", "/_version", "/auth/login", "/fission-function/x"]
+_RESERVED = ["/router-healthz", "/readyz", "/_version", "/auth/login"]
 
 # What Fission's Go client sends for what is unset.
 ZERO_VALUES = [
@@ -284,10 +284,15 @@ SCHEMA = [
             HTTP_TRIGGER,
             path,
             ["/a..b/..c", "/readyz/x", "/fission-function", "/{id:[0-9]+}", "/" + "é" * 4095],
-            ["app", "/a/..", "/../a", "/" + "x" * 4096, *_RESERVED],
+            ["app", "/a/..", "/../a", "/" + "x" * 4096, "/fission-function/x"],
         )
     ),
-    *(Row(HTTP_TRIGGER, {path: "/"}, "spec") for path in ("spec.relativeurl", "spec.prefix")),
+    *(
+        Row(HTTP_TRIGGER, {path: one, "spec.host": host}, None if host else "spec")
+        for path in ("spec.relativeurl", "spec.prefix")
+        for one in ("/", *_RESERVED)
+        for host in ("", "a.test")
+    ),
     *(Row(HTTP_TRIGGER, {path: "/", "spec.host": "a.test"}) for path in ("spec.relativeurl", "spec.prefix")),
     *_field(HTTP_TRIGGER, "spec.method", ["TRACE"], ["get"]),
     *_field(HTTP_TRIGGER, "spec.methods", [["GET", "PUT"], ["*"]], [["GET", "GET"], ["GET", ""]], "spec.methods[1]"),
