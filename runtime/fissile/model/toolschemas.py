@@ -168,7 +168,7 @@ def _depth(value: object) -> int:
     depth, level = 0, [value]
     while level := [one for one in level if isinstance(one, dict | list)]:
         depth += 1
-        level = [item for one in level for item in (one.values() if isinstance(one, dict) else one)]  # type: ignore[attr-defined]
+        level = [item for one in level for item in (one.values() if isinstance(one, dict) else one)]
     return depth
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
-from fissile.base.errors import UserError
 from fissile.cli.framework import output, values
 from fissile.cli.framework.command import Flag, Invocation
 from fissile.client.api import view
 from fissile.client.deploy import tools
 from fissile.model.kinds import FUNCTION
-from fissile.model.resources.tool import MCP_PATH, TOOL_EXPOSED, name_of
+from fissile.model.resources.tool import MCP_PATH, name_of
 from fissile.model.schema.fields import Json
 
 
@@ -41,17 +40,14 @@ def set_tool(call: Invocation, spec: Json) -> None:
 
 def announce(call: Invocation, name: str, report: Callable[[str], None] = output.say) -> str | None:
     """Says how to connect to the function's tool, and gives the URL. None if it is no tool."""
+    from fissile.client.inspect.tools import wait_for_tool
     from fissile.client.router import router_url
 
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, name))
     if (config := function.spec.tool) is None:
         return None
-    exposed = function.status.condition(TOOL_EXPOSED)
-    if exposed and exposed.observed_generation == function.metadata.generation:
-        if exposed.status == "False":
-            raise UserError(f"Function {name!r} is deployed, but is not listed as a tool.", exposed.message)
-        if exposed.message:
-            output.warn(exposed.message)
+    if call["wait"] and (warning := wait_for_tool(call.api, *function.key, call["wait-timeout"])):
+        output.warn(warning)
     url = router_url(call.api) + MCP_PATH
     report(f"It is the MCP tool {name_of(function.key, config)!r} at {url}")
     report("A client sends the header `Authorization: Bearer KEY`. This prints a key for the namespace's tools:")

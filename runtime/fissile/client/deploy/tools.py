@@ -27,7 +27,7 @@ _SCHEMAS = ("tool_input_schema", "tool_output_schema")
 
 def of_settings(settings: Mapping[str, Any]) -> Json:
     """The fields that they declare, with the schemas' files read. Any of the others implies `expose_as_mcp`."""
-    found = {key: settings[key] or None for key in PLACES if settings.get(key) is not None}
+    found: Json = {key: settings[key] or None for key in PLACES if settings.get(key) is not None}
     found |= {key: _read_schema(found[key], key) for key in _SCHEMAS if found.get(key)}
     if settings.get(EXPOSE) is not None or any(found.values()):
         found[EXPOSE] = settings.get(EXPOSE) is not False or None

@@ -105,12 +105,12 @@ def _parsed(signature: str) -> Definition:
 
 
 def without_secrets(signature: str, plan: RevisionPlan) -> str:
-    """A parameter's default may be read from a Secret, which a tool's callers must not see."""
+    """A parameter's default may be read from a Secret or a variable, which a tool's callers must not see."""
     from fissile.model.toolschemas import without_defaults
 
     def is_private(value: object) -> bool:
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        return plan.inputs.masked(text) != text
+        return plan.inputs.masked(text) != text or value in plan.inputs.variables.values()
 
     definition = _parsed(signature)
     with suppress(RecursionError):

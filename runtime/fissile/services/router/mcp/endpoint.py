@@ -8,8 +8,8 @@ Invariants:
 import asyncio
 import importlib
 import json
+import logging
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from fissile.services.router.mcp.calls import Starter
     from fissile.services.router.mcp.server import McpServer
 
+log = logging.getLogger(__name__)
+
 METADATA_PATH = "/.well-known/oauth-protected-resource"
 _ENDPOINT = (MCP_PATH.encode(), f"{MCP_PATH}/".encode())
 PATHS = frozenset((*_ENDPOINT, METADATA_PATH.encode(), (METADATA_PATH + MCP_PATH).encode()))
@@ -44,6 +46,7 @@ _PREFLIGHT = ANY_ORIGIN + (
     b"Access-Control-Allow-Methods: GET, POST, DELETE\r\nAccess-Control-Allow-Headers: Authorization, *\r\n"
     b"Access-Control-Max-Age: 3600\r\n"
 )
+_FAILED = Failure(500, "router", "the MCP request failed; see the router's log")
 _NO_TOOLS = Failure(404, "router", "no function is an MCP tool; deploy one with --expose-as-mcp", ANY_ORIGIN)
 
 
@@ -94,13 +97,16 @@ class McpEndpoint:
     async def _serve(self, request: Request, owners: Collection[str] | None) -> None:
         try:
             caller = await self._caller(request)
+            await (self._server or await self._load()).serve(request, caller.within(owners))
         except Refused as refused:
             fields = self._challenge(request) if refused.status == 401 else RETRY_SOON
             failure = Failure(refused.status, "router", str(refused), fields + ANY_ORIGIN)
             self._responses.fail(request, failure, path=MCP_PATH)
-            return
-        with suppress(ClientGone):
-            await (self._server or await self._load()).serve(request, caller.within(owners))
+        except ClientGone:
+            pass
+        except Exception:  # which would otherwise end the router
+            log.exception("an MCP request failed")
+            self._responses.fail(request, _FAILED, path=MCP_PATH)
 
     async def _caller(self, request: Request) -> Caller:
         await self._context.informer(API_KEY).synced()

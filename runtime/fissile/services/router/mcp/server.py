@@ -26,15 +26,12 @@ from fissile.services.router.messages.failures import RETRY_SOON, Failure
 from fissile.services.router.messages.responses import LocalResponses
 from fissile.settings.mcp import Mcp
 
-log = logging.getLogger(__name__)
-
 NAME = "fission-mcp"
 PAGE_SIZE = 500
 MAX_SUBSCRIPTIONS = 256  # of the callers that see the same namespaces
 
 Context = ServerRequestContext[Any, Any]
 _EXCHANGE = "fissile.exchange"
-_FAILED = Failure(500, "router", "the MCP request failed; see the router's log")
 
 
 class McpServer:
@@ -88,12 +85,9 @@ class McpServer:
             return self._responses.fields_for(request, status, fields + self._fields, None, MCP_PATH)
 
         exchange = _Exchange(request, caller, body, fields_of)
-        try:
-            await self._manager.handle_request(exchange.scope(), exchange.receive, exchange.send)
-        except Exception:
-            log.exception("an MCP request failed")
-        if not (exchange.ended.is_set() or request.gone):
-            self._responses.fail(request, _FAILED, path=MCP_PATH)
+        await self._manager.handle_request(exchange.scope(), exchange.receive, exchange.send)
+        if not exchange.ended.is_set():
+            raise RuntimeError("the mcp package did not end its response")
 
     async def _list_tools(self, context: Context, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         after = (params and params.cursor) or ""

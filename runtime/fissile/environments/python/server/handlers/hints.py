@@ -89,7 +89,7 @@ class Hints:
         """The fields have names of ours, as a parameter's may be one that pydantic reserves."""
         pydantic, definitions = self._pydantic, {}
         for field, one in fields.items():
-            hint = Annotated[resolved(self._handler, one.annotation), pydantic.Field(alias=one.name)]  # type: ignore[name-defined,valid-type]
+            hint = Annotated[resolved(self._handler, one.annotation), pydantic.Field(alias=one.name)]  # type: ignore[valid-type]
             definitions[field] = hint, ... if one.default is one.empty else one.default
         return pydantic.create_model("Arguments", __module__=self._handler.__module__, **definitions)
 
