@@ -8,7 +8,8 @@ import pytest
 
 from fissile.auth import apikeys
 from fissile.model import names
-from fissile.model.kinds import API_KEY, CONFIG_MAP, HTTP_TRIGGER
+from fissile.model.fn import ids
+from fissile.model.kinds import API_KEY, CONFIG_MAP, FUNCTION, HTTP_TRIGGER
 from fissile.services.router.listeners import guards
 from fissile.settings.router import Login
 from fissile.state.base import StateUnavailable
@@ -193,6 +194,18 @@ async def test_an_unsigned_call_by_name_does_not_reach_a_guarded_function(site, 
     assert worker.calls == 1
 
 
+async def test_nor_does_fns_invoke_and_an_fdk_learns_its_caller(site, router):
+    worker = await site.deploy("fn", protocol="fn")
+    change = {"metadata": {"labels": {ids.LABEL: (id_ := ids.new_id("default"))}}}
+    await site.seen(FUNCTION, await site.store.patch(FUNCTION, "default", "fn", change))
+    assert (await router.ask(f"/invoke/{id_}", "POST")).status == 200
+    await site.route("/t/app/fn", "fn", name="fn", auth=KEYED)
+    for more in ({}, {"Fn-Invoke-Type": "detached"}):
+        assert (await router.ask(f"/invoke/{id_}", "POST", headers=more)).status == 403
+    reply = await router.ask("/t/app/fn", headers=await key_for(site, "fn") | {"Fn-Http-H-X-Fissile-Caller": "x"})
+    assert (reply.seen("Fn-Http-H-X-Fissile-Caller"), worker.calls) == (["apikey:ci"], 2)
+
+
 async def test_a_referer_leads_only_to_the_guard(site, router):
     app = await site.deploy("app", style="app")
     await site.route("/app", "app", prefix=True, auth=KEYED)
@@ -221,6 +234,7 @@ async def test_a_limit_counts_each_address_as_a_trusted_proxy_gives_it(site, rou
     await site.route("/b", rateLimit="2/h")
     forged = [(await router.ask("/a", headers={"X-Forwarded-For": f"192.0.2.{n}"})).status for n in range(3)]
     assert forged == [200, 200, 429]
+    assert (await router.ask("/a")).headers["Access-Control-Expose-Headers"] == "Retry-After"
     behind = await site.start_router(trusted_proxies=["127.0.0.1"])
     for clients, expected in [
         (["192.0.2.1", "9.9.9.9, 192.0.2.1", "192.0.2.1:4711", "192.0.2.2"], [200, 200, 429, 200]),

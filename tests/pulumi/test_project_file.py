@@ -49,9 +49,11 @@ def comparable(objects):
         pytest.param("style = 'lambda'\nroute = '/a/{id}'\nmethods = ['get']", marks=pytest.mark.long),
         "route = false\nschedule = '@daily'",
         "provisioned_concurrency = 1\nprovisioned_schedule = [{ start = '0 8 * * *', duration = '10h', target = 5 }]",
+        "jwt_issuer = 'https://a.test'\njwt_audience = 'a'\nrate_limit = '1/s'\ninvocation_mode = 'async'\n"
+        "cors_origins = ['https://b.test']\ncors_max_age = 60",
         "",
     ],
-    ids=["full", "command", "one path", "no route", "provisioned", "empty"],
+    ids=["full", "command", "one path", "no route", "provisioned", "guarded", "empty"],
 )
 def test_all_four_make_the_same_resources(declared, run, fissile, space, monkeypatch, tmp_path, toml):
     shop(toml, **{"prod.env": "TOKEN=hunter2\nMODE=env"})

@@ -66,6 +66,13 @@ _without_authorization = FieldFilter([b"authorization"])
 Handler = Callable[[Request], None]
 
 
+class _OverLimit(Failure):
+    @property
+    def added_fields(self) -> bytes:
+        """These come after the route's CORS policy, which would keep a page from reading how long to wait."""
+        return super().added_fields + b"Access-Control-Expose-Headers: Retry-After\r\n"
+
+
 @dataclass(slots=True, eq=False)
 class Guard:
     """What one route asks of its callers."""
@@ -120,7 +127,7 @@ class Guards:
             return None
         if guard.rate is not None and (wait := self._limiter.take(self._bucket(request, guard, caller), guard.rate)):
             fields = b"Retry-After: %d\r\n" % math.ceil(wait)
-            failure = Failure(
+            failure = _OverLimit(
                 429, "router", f"the calls exceed this route's limit of {guard.spec.rate_limit}", fields, "rate_limited"
             )
             self._refuse(request, guard, failure, route.cors)
