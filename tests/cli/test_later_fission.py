@@ -58,6 +58,13 @@ def test_each_streaming_flag_changes_its_own_setting(run, edited):
     assert "streaming" not in edited("--streaming=false")
 
 
+def test_a_flag_for_a_destination_clears_its_topic(run, space, edited):
+    run(CREATE)
+    topic = {"topic": {"messageQueueType": "statestore", "topic": "done"}}
+    space.api.patch(FUNCTION, space.name, "hi", {"spec": {"invocation": {"onSuccess": topic, "onFailure": topic}}})
+    assert "topic" not in str(edited("--async-on-success other --async-on-failure-topic ''"))
+
+
 def test_a_container_takes_them_too(run, space):
     run("fn run-container --name web --image web --env-from-secret db --secret-mount tls=tls --streaming -e A=b")
     assert space.spec(FUNCTION, "web").keys() >= {"envFrom", "secrets", "streaming", "env"}

@@ -1,9 +1,10 @@
 """The commands and flags of later Fission releases that Fissile does not have. Each is refused with its cause."""
 
+from fissile.base.errors import UserError
+from fissile.cli.framework import values
 from fissile.model import unsupported
 
 _LOCAL_RUNS = "`fissile dev` runs a function on this machine, with no Docker, and deploys it again on every save"
-LOKI = "Fissile does not read Loki: it has the lines in the workers, or in the InfluxDB of `logs.enabled`"
 
 _COMMANDS = {
     ("", "workflow"): unsupported.WORKFLOWS,
@@ -20,6 +21,25 @@ _FLAGS = {
     "--trace-id": "Fissile's log lines have no trace ID: use --request-id, which each span has as fissile.request_id",
     "--level": "Fissile keeps lines as they were printed, with no level: filter the output with grep",
 }
+_VALUES = {
+    "loki": "Fissile does not read Loki: leave out --dbtype, as --request-id needs no database",
+    "statestore": unsupported.TOPICS,
+}
+
+
+class choice(values.choice):  # named like the other parsers
+    """For a flag to which a later Fission has added a value."""
+
+    def __call__(self, text: str) -> str:
+        if text.lower() in _VALUES:
+            raise UserError(f"{_VALUES[text.lower()]}.")
+        return super().__call__(text)
+
+
+def no_topic(text: str) -> str:
+    if text:
+        raise UserError(f"{unsupported.TOPICS}.")
+    return text
 
 
 def cause(word: str, group: str) -> str:

@@ -27,6 +27,7 @@ _SETTINGS = (
     Flag("maxscale", "The most workers, otherwise --minscale. Not for poolmgr", values.whole(1)),
     Flag("targetcpu", "The CPU use, in percent, to scale at. Not for poolmgr", values.whole(1, 100)),
     *flags.ASYNC,
+    *settings.TOPICS,
     Flag("state", "Give it the variables of Fission's state clients. The SDK needs none", values.switch),
     Flag("state-keyspace", "The keyspace of its state, which others may share. Otherwise its name"),
     Flag("state-max-keys", "The most keys. 0 is 10,000", values.whole(0)),
@@ -305,6 +306,7 @@ def _edit_settings(call: Invocation, raw: Json, *, creating: bool) -> None:
     edits.copy_flags(call, strategy, fields, creating=creating)
     _edit_scale(call, strategy)
     edits.set_provisioned(call, spec)
+    settings.clear_topics(call, spec)
     edits.set_async(call, spec)
     edits.set_state(call, spec)
     versioning.edit(call, spec)

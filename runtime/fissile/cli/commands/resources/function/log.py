@@ -1,17 +1,10 @@
 """`fn log`."""
 
-from fissile.base.errors import UserError
 from fissile.cli.common import log_command, versioning
 from fissile.cli.framework import flags, later, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
 
 commands = Commands(flags.FUNCTION_NAMESPACE)
-
-
-def _source(text: str) -> str:
-    if text.lower() == "loki":
-        raise UserError(f"{later.LOKI}.", "Leave out --dbtype; --request-id works without it.")
-    return values.choice("kubernetes", "influxdb")(text)
 
 
 @commands.add(
@@ -22,7 +15,7 @@ def _source(text: str) -> str:
     versioning.VERSION,
     *log_command.flags(20),
     Flag("all-pods", "", values.switch),  # they always are
-    Flag("dbtype", "", _source, default="kubernetes"),  # binding only if given
+    Flag("dbtype", "", later.choice("kubernetes", "influxdb"), default="kubernetes"),  # binding only if given
     Flag("pod-namespace", ""),  # workers are always in their function's
     example="fissile fn log --name hi -f",
 )

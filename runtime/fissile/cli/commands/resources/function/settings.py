@@ -1,4 +1,4 @@
-"""The flags for a Function's Secrets, ConfigMaps and streaming. On an update each changes only what it names."""
+"""The flags for a Function's Secrets, ConfigMaps, streaming and topics. Each changes only what it names."""
 
 import math
 import re
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fissile.base.errors import UserError
 from fissile.cli.common import edits
-from fissile.cli.framework import values
+from fissile.cli.framework import later, values
 from fissile.cli.framework.command import Flag, Invocation
 from fissile.client import manifests
 from fissile.model.resources.streaming import DEFAULT_IDLE_SECONDS, PROTOCOLS
@@ -55,6 +55,8 @@ STREAMING = (
     Flag("streamingidletimeout", f"How long a call may be silent. 0 is {DEFAULT_IDLE_SECONDS} s", _seconds),
     Flag("streamingmaxduration", "How long a call may last in all. 0 is no limit", _seconds),
 )
+_DESTINATIONS = {"async-on-success": "onSuccess", "async-on-failure": "onFailure"}
+TOPICS = tuple(Flag(f"{flag}-topic", "", later.no_topic) for flag in _DESTINATIONS)  # which can only clear one
 _STREAMING_FIELDS = {
     "streamingprotocol": "protocol",
     "streamingidletimeout": "idleTimeoutSeconds",
@@ -102,6 +104,15 @@ def set_files(call: Invocation, spec: Json, namespace: str) -> None:
         for name, path in paths.items():
             edits.put(refs[name], "mountPath", path)
         edits.put(spec, field, list(refs.values()))
+
+
+def clear_topics(call: Invocation, spec: Json) -> None:
+    """A topic that was stored keeps the function from serving, so any flag for that destination removes it."""
+    for flag, field in _DESTINATIONS.items():
+        invocation = spec.get("invocation")
+        destination = invocation.get(field) if isinstance(invocation, dict) else None
+        if isinstance(destination, dict) and (flag in call or f"{flag}-topic" in call):
+            destination.pop("topic", None)
 
 
 def set_streaming(call: Invocation, spec: Json) -> None:
