@@ -18,6 +18,7 @@ from fissile.client.deploy import envsecrets, fields, guarding, interpreters, pa
 from fissile.client.deploy.config import Config, variable_text
 from fissile.client.deploy.projects import Project
 from fissile.client.inspect import waiter
+from fissile.client.inspect.tools import wait_for_tool
 from fissile.client.packaging import archives
 from fissile.client.packaging.packing import Packed
 from fissile.client.packaging.storage import Storage
@@ -305,6 +306,8 @@ class Function(Callee):
                 waiter.retry_failed_build(api, namespace, self.object_name)
                 waiter.wait_for_function(api, namespace, self.object_name, wait_seconds, self.report)
                 releases.wait_for_release(api, namespace, self.object_name, wait_seconds, self.report, to_the_end=False)
+                if "tool" in spec and (warning := wait_for_tool(api, namespace, self.object_name, wait_seconds)):
+                    self._loop.call_soon_threadsafe(pulumi.log.warn, warning, self)  # this is not the loop's thread
             return self.object_name
 
         known = Output.from_input("") if pulumi.runtime.is_dry_run() else secret  # a preview may not have its name

@@ -254,9 +254,9 @@ class Router:
             self._background.spawn("find the proxies", self._proxy_pods.run())
             await self._proxy_pods.synced()
         self._background.spawn("share rate limits", self._limiter.run())
-        for kind in (FUNCTION, HTTP_TRIGGER, API_KEY):
-            await self._context.informer(kind).synced()
-        await self._directory.synced()
+        informer = self._context.informer
+        for source in (informer(FUNCTION), informer(HTTP_TRIGGER), informer(API_KEY), self._directory):
+            await source.synced()
         await self._versions.synced()
         self._background.spawn("report alias moves", self._versions.run())
         await self._hosts.synced.wait()
