@@ -13,6 +13,7 @@ from mcp import MCPError
 from fissile.client import manifests
 from fissile.client.inspect import waiter
 from fissile.model.kinds import API_KEY, FUNCTION, HTTP_TRIGGER, SECRET
+from tests.support import nodes
 from tests.support.metrics import sample_sum
 from tests.support.tools import FORECAST, MODES, connect, listed, new_key, text_of
 from tests.support.waiting import eventually, wait_for
@@ -34,6 +35,8 @@ def main(kind: str, size: int = 0):
         raise RuntimeError("the password is swordfish")
     if kind == "sleep":
         time.sleep(60)
+    if kind == "large":
+        return "x" * size
     return {{
         "text": "<b>caf\\xe9</b>",
         "object": {{"a": None}},
@@ -44,7 +47,7 @@ def main(kind: str, size: int = 0):
         "pdf": flask.Response(b"%PDF\\xff", mimetype="application/pdf"),
         "latin": flask.Response(b"caf\\xe9", content_type="text/plain; charset=latin-1"),
         "status": ("x" * 600, 409),
-        "large": "x" * size,
+        "deep": flask.Response('{{"a":' * size + "1" + "}}" * size, mimetype="application/json"),
         "headers": dict(flask.request.headers),
     }}[kind]
 """
@@ -199,6 +202,9 @@ async def test_sizes_and_the_functions_timeout(node, key, answers):
         assert len(text_of(fits)) == 2**23 - 100
         result = await client.call_tool("default-answers", {"kind": "large", "size": 2**23})
         assert "its response exceeds 8388608 bytes" in text_of(result)
+        for size in (100, 101):
+            result = await client.call_tool("default-answers", {"kind": "deep", "size": size})
+            assert ("nested more than 100 deep" in text_of(result)) == (size > 100)
         result = await client.call_tool("default-answers", {"kind": "sleep"})
         assert (result.is_error, "did not answer within its timeout" in text_of(result)) == (True, True)
     headers = ACCEPT | {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
@@ -364,3 +370,27 @@ async def test_a_default_that_is_a_secret_is_not_listed(node, key):
         properties = (await listed(client))["default-private"].input_schema["properties"]
         assert properties == {"token": {"type": "string"}, "page": {"type": "integer", "default": 1}}
         assert text_of(await client.call_tool("default-private")) == "15"
+
+
+@pytest.mark.parametrize("version", ["2024-11-05", "2025-11-25"])
+def test_one_unusual_schema_spoils_no_clients_list(node, key, version):
+    schema = {"type": "object", "properties": {"any": True, "none": False}, "$schema": "urn:unknown"}
+    tool(node, "unusual", "def main(): return {}", tool={"inputSchema": schema, "outputSchema": schema})
+    reply = post(node, {"X-API-Key": key, "MCP-Protocol-Version": version})
+    tools = json.loads(reply.text.partition("data: ")[2])["result"]["tools"]
+    (found,) = (one for one in tools if one["name"] == "default-unusual")
+    assert found["inputSchema"]["properties"] == schema["properties"]
+
+
+@pytest.mark.long
+async def test_hints_come_from_a_runner_and_from_a_deployment(tmp_path):
+    strategy = {"ExecutionStrategy": {"ExecutorType": "newdeploy", "MaxScale": 1}}
+    with nodes.on_loopback(tmp_path, {}, 1) as site:
+        tool(site.api, "pooled", FORECAST, entry="main.forecast")
+        tool(site.api, "scaled", FORECAST, entry="main.forecast", InvokeStrategy=strategy)
+        key = new_key(site.api.api)
+        await eventually(lambda: site.lb.call("/mcp", headers={"X-API-Key": key}).status == 405)
+        async with connect(site.lb.url, key) as client:
+            await eventually(lambda: exposed(site.api, "scaled") == ("True", "ToolExposed"))
+            assert [one.input_schema["required"] for one in (await listed(client)).values()] == [["city"]] * 2
+            assert (await client.call_tool("default-pooled", {"city": "Oslo"})).structured_content["degrees"] == [20]

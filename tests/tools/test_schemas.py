@@ -63,6 +63,13 @@ def test_what_would_take_for_ever_is_judged_at_once(inner, value):
     assert 0 < len(Checker(of(inner)).errors({"a": value}, 5)) < 400
 
 
+def test_a_reference_that_is_hidden_in_a_default_leads_nowhere():
+    def hiding(reference):
+        return Checker(of({"$ref": "#/default"}, default={"$ref": reference})).errors({"a": {"type": 1}}, 1)
+
+    assert (hiding(DRAFT7), hiding("http://127.0.0.1:9/a.json")) == ("", "it cannot be checked against the schema")
+
+
 def test_a_check_has_a_time_limit():
     doubling = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(40)} | {"40": {}}
     schema = of({"$ref": "#/$defs/0"}, **{"$defs": doubling})

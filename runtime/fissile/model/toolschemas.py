@@ -26,6 +26,10 @@ ERRORS_SHOWN = 5
 
 _DATA = ("const", "default", "enum", "examples")
 _MAPS = ("properties", "patternProperties", "dependentSchemas", "dependencies", "$defs", "definitions")
+# In place of those that jsonschema brings, which it would evaluate with no bounds.
+_NO_METASCHEMAS: Registry[Any] = Registry().with_contents(
+    [(uri, {}) for uri in validators.SPECIFICATIONS], default_specification=DRAFT202012
+)
 _deadline: ContextVar[float] = ContextVar("deadline")
 
 
@@ -34,9 +38,9 @@ class OutOfTime(Exception): ...
 
 def problem_of(schema: Json, *, is_inferred: bool = False) -> str:
     """Why it cannot be a tool's, in words that follow "the schema". A handler checks the patterns in its own hints."""
-    if _depth(schema) > MAX_SCHEMA_DEPTH:
+    if depth_of(schema) > MAX_SCHEMA_DEPTH:
         return f"is nested more than {MAX_SCHEMA_DEPTH} deep"
-    if len(json.dumps(schema, separators=(",", ":"))) > MAX_SCHEMA_BYTES:
+    if len(text := json.dumps(schema, separators=(",", ":"))) > MAX_SCHEMA_BYTES:
         return f"is over {MAX_SCHEMA_BYTES // 1024} KiB"
     if schema.get("type") != "object":
         return 'needs "type": "object"'
@@ -48,7 +52,8 @@ def problem_of(schema: Json, *, is_inferred: bool = False) -> str:
     patterns = [one for part in parts for one in (part.get("pattern"), *_keys(part.get("patternProperties")))]
     if not is_inferred and (bad := [one for one in patterns if isinstance(one, str) and not _compiled(one)]):
         return f"has the pattern {bad[0][:200]!r}, which is not RE2's syntax: that has no lookaround or backreference"
-    if all(any(keyword in part for part in parts) for keyword in ("patternProperties", "unevaluatedProperties")):
+    # jsonschema would match those patterns itself. By text, as a reference can make a schema of any value.
+    if '"patternProperties":' in text and '"unevaluatedProperties":' in text:
         return "has both patternProperties and unevaluatedProperties: use additionalProperties"
     resolver = Registry().resolver_with_root(DRAFT202012.create_resource(_without_dialects(schema)))
     for reference in (part["$ref"] for part in parts if isinstance(part.get("$ref"), str)):
@@ -61,7 +66,7 @@ def problem_of(schema: Json, *, is_inferred: bool = False) -> str:
 
 class Checker:
     def __init__(self, schema: Json) -> None:
-        self._validator = _bounded(_dialect(schema))(_without_dialects(schema), registry=Registry())
+        self._validator = _bounded(_dialect(schema))(_without_dialects(schema), registry=_NO_METASCHEMAS)
 
     def errors(self, value: object, seconds: float) -> str:
         """What is wrong with the value, or "" if it fits. Raises OutOfTime after that much processor time."""
@@ -164,7 +169,7 @@ def _keys(value: object) -> list[str]:
     return list(value) if isinstance(value, dict) else []
 
 
-def _depth(value: object) -> int:
+def depth_of(value: object) -> int:
     depth, level = 0, [value]
     while level := [one for one in level if isinstance(one, dict | list)]:
         depth += 1

@@ -18,7 +18,7 @@ from fissile.http.server.streams import InnerRequest, ResponseCut
 from fissile.model import invoking
 from fissile.model.resources.tool import MCP_PATH
 from fissile.model.schema.fields import Json, Key
-from fissile.model.toolschemas import Checker, OutOfTime
+from fissile.model.toolschemas import Checker, OutOfTime, depth_of
 from fissile.services.router.balancing.backends import Backends, TargetCache
 from fissile.services.router.mcp import results
 from fissile.services.router.mcp.catalog import Tool
@@ -28,6 +28,7 @@ from fissile.settings.mcp import Mcp
 
 # Of processor time. A check that needs more than the first leaves the event loop for a thread.
 QUICK_CHECK_SECONDS, CHECK_SECONDS = 0.005, 2.0
+MAX_RESULT_DEPTH = 100  # the mcp package reads and writes no more than 200
 PASSED_HEADERS = (b"traceparent", b"tracestate", b"x-fission-request-id", b"user-agent")
 
 Starter = Callable[[Request, Key, TargetCache, bytes], None]
@@ -118,6 +119,8 @@ class ToolCalls:
                     self._count(tool, outer, 422)
                     return results.error(f"the arguments are not valid: {errors}")
                 result = await self._run(tool, arguments, identity, outer, report)
+                if depth_of([result.structured_content, result.meta]) > MAX_RESULT_DEPTH + 1:
+                    return results.failed(None, f"its result is nested more than {MAX_RESULT_DEPTH} deep")
                 if result.is_error or not tool.definition.output_schema:
                     return result
                 errors = await self._errors(of_output, result.structured_content)
