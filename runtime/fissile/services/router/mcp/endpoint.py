@@ -140,7 +140,7 @@ class McpEndpoint:
         oauth = self._oauth
         assert oauth
         if request.method not in (b"GET", b"HEAD"):
-            self._responses.send(request, 405, b"", b"Allow: GET, HEAD\r\n", METADATA_PATH)
+            self._responses.not_allowed(request, [b"GET", b"HEAD"])
             return
         about = {
             "resource": oauth.resource,
