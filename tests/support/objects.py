@@ -293,7 +293,6 @@ SCHEMA = [
         for one in ("/", *_RESERVED)
         for host in ("", "a.test")
     ),
-    *(Row(HTTP_TRIGGER, {path: "/", "spec.host": "a.test"}) for path in ("spec.relativeurl", "spec.prefix")),
     *_field(HTTP_TRIGGER, "spec.method", ["TRACE"], ["get"]),
     *_field(HTTP_TRIGGER, "spec.methods", [["GET", "PUT"], ["*"]], [["GET", "GET"], ["GET", ""]], "spec.methods[1]"),
     *_field(HTTP_TRIGGER, "spec.host", ["api.example.com"], ["API.example.com", "a:80", "*.example.com", "a."]),

@@ -184,6 +184,17 @@ class Versions:
         assert (failed.status, shop.codes(prod)) == (1, {"two"})
         assert secret in failed.err and f"Calls stay with {shop.name}-v2" in failed.err
 
+    def test_a_secret_that_is_deleted_and_made_again_fails_no_call(self, site, shop):
+        site.secret(secret := f"{shop.name}-edition", edition="first")
+        shop.publish("one", f"--secret EDITION={secret}:edition")
+        shop("alias create --function SHOP --name prod --version v1")
+        with load(site, prod := shop.expose()) as seen:
+            shop(f"secret delete --name {secret}")
+            site.reports(f"{shop.name}-v1", "Ready", "False", "SecretNotFound", kind=FUNCTION_VERSION)
+            site.secret(secret, edition="second")
+            site.until(lambda: site.call(prod)["edition"] == "second")
+        assert set(seen) == {(200, "one")}
+
     def test_fissions_own_objects_are_tried_and_served(self, site, shop):
         """Its CLI copies the Package, and gives an alias a name that is the namespace's."""
         shop.deploy("live")

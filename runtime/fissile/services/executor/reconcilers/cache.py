@@ -78,6 +78,11 @@ class InformerCache:
         owners: tuple[Informer[Any], ...] = (self.functions, self.environments, self.versions)
         return all(each.covers(namespace) for each in owners) and uid not in self._owners
 
+    def covers_versions(self, namespace: str) -> bool:
+        """What is missing from a cache that is still filling, as for a new tenant, is not missing."""
+        informers: tuple[Informer[Any], ...] = (self.functions, self.versions, self.aliases, self.canaries)
+        return all(each.covers(namespace) for each in informers)
+
     def pinned_versions(self, function: Key) -> set[str]:
         """Those that triggers call."""
         return {trigger.spec.function_ref.version for find in self._pinning for trigger in find(function)}

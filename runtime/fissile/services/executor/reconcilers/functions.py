@@ -20,18 +20,21 @@ from fissile.services.executor import rollout
 from fissile.services.executor.inputs import Blocked
 from fissile.services.executor.plan import RevisionPlan
 from fissile.services.executor.reconcilers import eligibility
+from fissile.services.executor.reconcilers.aliases import AliasReconciler
 from fissile.services.executor.reconcilers.cache import InformerCache
+from fissile.services.executor.reconcilers.missing_inputs import (
+    MISSING_INPUT_SECONDS,
+    REPLACEMENT_SECONDS,
+    MissingInputs,
+)
 from fissile.services.executor.reconcilers.provisioning import Provision, Provisioner, provisioned_condition
 from fissile.services.executor.reconcilers.releases import Releases, canary_policy
 from fissile.services.executor.reconcilers.revisions import Revisions, Target
-from fissile.services.executor.reconcilers.versions import VersionReconciler
+from fissile.services.executor.reconcilers.versions import Versions
 from fissile.services.executor.rollout import Rollout, TrialResult
 from fissile.services.executor.scaling.base import Assignment, BaseFleet, BaseScaler
 from fissile.settings.executor import ExecutorSettings
 
-# A Secret or ConfigMap is often replaced by deleting it and making it again. Within the first time that is an ordinary
-# change of its values. After it no worker that has them takes a call, and until the second time calls wait.
-REPLACEMENT_SECONDS, MISSING_INPUT_SECONDS = 2.0, 15.0
 # After this a deleted function's finalizer no longer waits for its last calls.
 CLEANUP_SECONDS = 10.0
 LEAVING_POLL_SECONDS = 0.25
@@ -74,17 +77,18 @@ class FunctionReconciler:
         self._revisions = Revisions(context, cache)
         self._provisioner = Provisioner(settings, cache)
         self._releases = Releases(context, cache)
-        self._versions = VersionReconciler(context, settings, cache, fleet, self._revisions, self._provisioner)
-        self._input_missing_since: dict[Key, float] = {}
+        versions = Versions(context, settings, cache, fleet, self._revisions, self._provisioner)
+        self._aliases = AliasReconciler(context, cache, fleet, versions)
+        self._missing = MissingInputs()
         self._deleted_since: dict[Key, float] = {}
         self._now = asyncio.get_running_loop().time
 
     async def reconcile(self, key: Key) -> float | None:
-        return _soonest(await self._reconcile(key), await self._versions.reconcile(key, leads=True))
+        return _soonest(await self._reconcile(key), await self._aliases.reconcile(key, leads=True))
 
     async def follow(self, key: Key) -> float | None:
         """In place of `reconcile` while another leads: serves what the status names, and writes nothing."""
-        return _soonest(await self._follow(key), await self._versions.reconcile(key, leads=False))
+        return _soonest(await self._follow(key), await self._aliases.reconcile(key, leads=False))
 
     async def _reconcile(self, key: Key) -> float | None:
         function = self._cache.functions.get(*key)
@@ -106,8 +110,8 @@ class FunctionReconciler:
             self._provision,
             self._assign,
             self._publish_status,
-            self._release,
             self._reconcile_finalizer,
+            self._release,
             self._collect_revisions,
         )
 
@@ -150,13 +154,10 @@ class FunctionReconciler:
             except Blocked as error:
                 blocked = error
         state.serving_exists, state.serving_blocked = spec is not None, blocked
-        if blocked and blocked.missing_input:
-            self._input_missing_since.setdefault(function.key, self._now())
-        else:
-            self._input_missing_since.pop(function.key, None)
+        self._missing.note(function.key, blocked)
 
     async def _await_replaced_input(self, state: _Pass) -> None:
-        if state.scaler.assignment.serving and (seconds := self._grace_left(state, REPLACEMENT_SECONDS)):
+        if state.scaler.assignment.serving and (seconds := self._missing.left(state.function.key, REPLACEMENT_SECONDS)):
             state.done, state.requeue_after = True, seconds
 
     async def _decide_rollout(self, state: _Pass) -> None:
@@ -174,7 +175,8 @@ class FunctionReconciler:
     async def _choose_alias(self, state: _Pass) -> None:
         """When canaries end, the alias keeps the calls until the function's own code has a worker for them."""
         if canary_policy(state.function):
-            state.serving_alias = self._releases.serving_alias(state.function)
+            if self._cache.covers_versions(state.function.key[0]):
+                state.serving_alias = self._releases.serving_alias(state.function)
         elif state.serving_alias:
             has_loaded = state.rollout.serving == state.rollout.loaded == state.target.name
             if has_loaded and state.scaler.ready_workers and not state.rollout.needs_trial:
@@ -240,7 +242,9 @@ class FunctionReconciler:
         state.done = written is not None  # our copy is stale, and the write causes another pass
 
     async def _release(self, state: _Pass) -> None:
-        await self._releases.reconcile(state.function)
+        state.done = not self._cache.covers_versions(state.function.key[0])  # or what they pin would seem unused
+        if not state.done:
+            await self._releases.reconcile(state.function)
 
     async def _reconcile_finalizer(self, state: _Pass) -> None:
         await self._set_finalizer(state.function, self._settings.finalizer)
@@ -251,7 +255,7 @@ class FunctionReconciler:
     def _assign_to_scaler(self, state: _Pass, trial: RevisionPlan | None, error: str) -> None:
         """While a missing input may yet come back, calls wait and do not fail."""
         serving = state.serving
-        grace = 0 if serving else self._grace_left(state, MISSING_INPUT_SECONDS)
+        grace = 0 if serving else self._missing.left(state.function.key, MISSING_INPUT_SECONDS)
         state.requeue_after = grace or state.requeue_after
         error, provisioned = "" if grace else error, state.provisioned if serving else 0
         if state.is_bypassed:
@@ -268,11 +272,6 @@ class FunctionReconciler:
         is_warmed = ready.status == "True" and state.provisioned > 0
         missing = max(state.provisioned - state.scaler.ready_workers, 0) if is_warmed else None
         return self._provisioner.start_seconds(function, state.target.name * is_tried, state.rollout.loaded, missing)
-
-    def _grace_left(self, state: _Pass, seconds: float) -> float:
-        """What is left of that time since an input of the serving revision went missing."""
-        since = self._input_missing_since.get(state.function.key)
-        return 0 if since is None else max(since + seconds - self._now(), 0)
 
     def _result(self, state: _Pass, plan: RevisionPlan | None) -> TrialResult | None:
         if plan is None:
@@ -318,7 +317,7 @@ class FunctionReconciler:
     def _forget(self, key: Key) -> None:
         self._fleet.forget(key)
         self._provisioner.forget(key)
-        self._input_missing_since.pop(key, None)
+        self._missing.note(key, None)
         self._deleted_since.pop(key, None)
 
 
