@@ -84,6 +84,8 @@ class SignedClient:
 
 def router_client(api: Api, *, internal: bool = False) -> Service | Transport:
     """On a cluster it uses a forwarded port, as the router's own address may be private."""
+    if internal and (url := os.environ.get("FISSION_ROUTER_INTERNAL_URL", "").rstrip("/")):
+        return Transport(url, f"the router at {url}", "Correct or unset FISSION_ROUTER_INTERNAL_URL.", keep_alive=False)
     if api.target.is_cluster and (internal or not os.environ.get("FISSION_ROUTER_URL")):
         return Service(api, find_install(api).namespace, *(INTERNAL_SERVICE if internal else PUBLIC_SERVICE))
     url = router_url(api)
