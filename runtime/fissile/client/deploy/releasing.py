@@ -1,9 +1,11 @@
-"""A project's settings for versions and canaries, as fields of its Function. No I/O."""
+"""A project's settings for versions and canaries, as fields of its Function."""
 
 from typing import TYPE_CHECKING
 
 from msgspec import structs
 
+from fissile.client.api import Api
+from fissile.model.kinds import FUNCTION
 from fissile.model.resources.versioning import CanaryPolicy
 from fissile.model.schema.fields import Json
 
@@ -34,3 +36,10 @@ def of_config(config: "Config") -> Json:
         "retain_versions": config.retain_versions,
         CANARY: is_wanted and defaults | given,
     }
+
+
+def set_canary_first(api: Api, function: Json, policy: Json | None) -> None:
+    """Before new code is written, which would otherwise get every call at once."""
+    if policy and not (function["spec"].get("versioning") or {}).get("canary"):
+        key = function["metadata"]["namespace"], function["metadata"]["name"]
+        api.patch(FUNCTION, *key, {"spec": {"versioning": {"canary": policy}}})

@@ -3,20 +3,12 @@
 from fissile.base.errors import UserError
 from fissile.cli.common import edits, versioning, writing
 from fissile.cli.common.resources import ResourceCommands
-from fissile.cli.framework import flags, values
+from fissile.cli.framework import flags, later, values
 from fissile.cli.framework.command import Flag, Invocation
 from fissile.client import manifests
-from fissile.model import unsupported
 from fissile.model.kinds import QUEUE_TRIGGER
 from fissile.model.resources.queuetrigger import KEDA_QUEUE_TYPES
 from fissile.model.schema.fields import Json
-
-
-def _broker(text: str) -> str:
-    if text.lower() == "statestore":
-        raise UserError(f"{unsupported.TOPICS}.")
-    return str(values.choice(*KEDA_QUEUE_TYPES)(text))
-
 
 commands = ResourceCommands(QUEUE_TRIGGER, flags.TRIGGER_NAMESPACE)
 
@@ -59,7 +51,7 @@ _FIELDS = {
     flags.FUNCTION,
     *versioning.TRIGGER_FLAGS,
     _TOPIC,
-    Flag("mqtype", "The broker", _broker, default="kafka"),
+    Flag("mqtype", "The broker", later.choice(*KEDA_QUEUE_TYPES), default="kafka"),
     *_SETTINGS,
     *flags.SPEC,
     example="fissile mqt create --name jobs --function work --mqtype redis --topic jobs --errortopic failed \\\n"
