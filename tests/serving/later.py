@@ -5,6 +5,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
+from fissile.client.invocations import RouterApi
 from fissile.model.kinds import CONFIG_MAP, SECRET
 from tests.support.site import encoded
 
@@ -94,6 +95,13 @@ class Streams:
             "timeout",
             reason,
         )
+
+        def recorded():
+            errors = [one.error for one in RouterApi(site.api, site.namespace).invocations(10, function=name)]
+            assert errors == [late.json()["error"]] * 2
+            return errors
+
+        site.until(recorded, "both in the history")
 
     def test_a_silent_websocket_is_closed_and_nothing_else_is_let_in(self, site, env):
         name = site.deploy(env, SHOUT, streaming={"protocol": "websocket", "idleTimeoutSeconds": 1}, concurrency=1)

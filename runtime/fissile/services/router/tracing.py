@@ -13,6 +13,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from fissile.http.heads import FieldFilter, field
 from fissile.model.invoking import function_path
+from fissile.protocol.request_ids import request_id_of
 from fissile.services.router.balancing.call import Call
 from fissile.settings.router import Tracing
 
@@ -52,7 +53,8 @@ class Tracer:
                     "http.response.status_code": call.status,
                     "function-name": function,
                     "function-namespace": namespace,
-                    "fissile.request_id": call.id.decode(),
+                    "fissile.request_id": request_id_of(call.id).decode(),
+                    "fissile.log_id": call.id.decode(),
                 }
             )
             if call.failure or call.status >= 500:
