@@ -141,11 +141,10 @@ def test_the_ticks_during_an_open_call_are_counted(node, job):
     assert (skipped.get("total"), skipped.get("lastReason")) == (2, "Overlap")
 
 
-def test_a_timer_that_names_an_alias_does_not_fire_and_says_why(node, job):
+def test_a_timer_that_names_a_missing_alias_calls_nothing_and_says_why(node, job):
     timer(node, "alias-200", cron="@every 1s", alias="prod")
-    ready = wait_for(lambda: node.read(TIME_TRIGGER, "alias-200").status.condition("Ready"), "a verdict", TIMEOUT)
-    assert (ready.status, ready.reason, "alias" in ready.message) == ("False", "UnsupportedField", True)
-    assert "since" not in status(node, "alias-200")
+    seen = wait_for(lambda: node.read(TIME_TRIGGER, "alias-200").status.condition("Delivered"), "a verdict", TIMEOUT)
+    assert (seen.status, "no such alias" in seen.message, "alias-200" in calls(node, job)) == ("False", True, False)
     node.api.patch(TIME_TRIGGER, "default", "alias-200", {"spec": {"functionref": {"alias": None}}})
     wait_for(lambda: "alias-200" in calls(node, job), "a tick", TIMEOUT)
     node.api.delete(TIME_TRIGGER, "default", "alias-200")
