@@ -1,5 +1,7 @@
 """Fields that Fission added after v1.25, on a real node."""
 
+import socket
+
 import pytest
 
 from fissile.base.errors import UserError
@@ -109,6 +111,16 @@ def test_a_package_whose_code_is_an_image_says_so(node):
 def test_the_api_says_why_it_lacks_a_kind(node, path, cause):
     with pytest.raises(NotFound, match=cause):
         node.api.request("POST", f"/apis/fission.io/v1/{path}", {"metadata": {"name": "one"}, "spec": {}})
+
+
+def test_signed_commands_go_to_the_internal_url_that_fissions_variable_names(node, fissile, monkeypatch):
+    monkeypatch.setenv("FISSILE_HOME", str(node.home.root))
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("FISSION_ROUTER_INTERNAL_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        assert "unset FISSION_ROUTER_INTERNAL_URL" in fissile.refuses("fn dlq list")
+    monkeypatch.setenv("FISSION_ROUTER_INTERNAL_URL", f"{node.url}/")
+    fissile("fn dlq list")
 
 
 def test_topics_are_refused_wherever_they_are_named(node):
