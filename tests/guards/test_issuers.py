@@ -1,8 +1,13 @@
 """Which tokens an issuer's keys verify, and where those keys may come from."""
 
+import asyncio
 import base64
 import json
+import os
 import random
+import socket
+import ssl
+import sys
 import time
 from ipaddress import ip_address
 
@@ -14,6 +19,7 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from fissile.auth import issuers, jwks
 from fissile.auth.issuers import InvalidToken, Issuer
 from fissile.auth.jwks import DISCOVERY_PATH, FetchPolicy, IssuerUnavailable, fetch_keys
+from tests.support.certificates import write_pair
 
 URL = "https://issuer.test"
 RSA = rsa.generate_private_key(65537, 2048)
@@ -103,6 +109,13 @@ async def test_a_short_rsa_key_is_not_used():
         await issuer_with(published(key=short)).verify(token(key=short), ["shop"])
 
 
+async def test_only_the_first_hundred_keys_count():
+    others = [published("ES256", kid="other")] * 99
+    assert await issuer_with(*others, published()).verify(token(), ["shop"])
+    with pytest.raises(InvalidToken, match="no such key"):
+        await issuer_with(*others, others[0], published()).verify(token(), ["shop"])
+
+
 async def test_keys_outlast_an_outage_by_an_hour_and_a_withdrawn_one_goes_in_two_minutes():
     now = 0
     issuer = issuer_with(published(), clock=lambda: now)
@@ -146,7 +159,17 @@ async def test_an_address_is_judged_after_its_name_is_resolved_and_again_for_the
     assert await fetch_keys("any name", f"{by_name}/keys", FetchPolicy([by_name]))
 
 
-async def test_what_an_issuer_may_not_answer(scripted_issuer):
+async def test_a_proxy_is_asked_only_for_what_the_policy_allows(scripted_issuer, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", scripted_issuer.url)
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(IssuerUnavailable, match="not HTTPS at a public address"):
+        await fetch_keys("any", "http://issuer.test/keys", ON_A_NODE)
+    assert await fetch_keys("any", "http://issuer.test/keys", FetchPolicy(["http://issuer.test:80"]))
+    assert scripted_issuer.asked == ["/keys"]
+
+
+async def test_what_an_issuer_may_not_answer(scripted_issuer, monkeypatch):
     async def redirect(request):
         raise web.HTTPFound("/elsewhere")
 
@@ -167,3 +190,23 @@ async def test_what_an_issuer_may_not_answer(scripted_issuer):
             await fetch_keys(url, "", ON_A_NODE)
         assert "private" not in str(raised.value)
     assert set(scripted_issuer.asked) == {DISCOVERY_PATH}
+
+    monkeypatch.setattr(jwks, "FETCH_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(IssuerUnavailable, match="did not answer"):
+        await fetch_keys(f"http://127.0.0.1:{silent.getsockname()[1]}", "", ON_A_NODE)
+
+
+async def test_https_needs_a_certificate_that_the_router_trusts(scripted_issuer, tmp_path):
+    write_pair(tmp_path, "localhost")
+    (tls := ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)).load_cert_chain(
+        tmp_path / "tls.crt", tmp_path / "tls.key"
+    )
+    handler = web.Server(scripted_issuer.handle)
+    async with await asyncio.get_running_loop().create_server(handler, "127.0.0.1", 0, ssl=tls) as server:
+        url = f"https://localhost:{server.sockets[0].getsockname()[1]}/keys"
+        with pytest.raises(IssuerUnavailable, match="no certificate that the router trusts"):
+            await fetch_keys("any", url, ON_A_NODE)
+        fetch = f"assert asyncio.run(fetch_keys('any', {url!r}, FetchPolicy(allows_private=True)))"
+        program = f"import asyncio; from fissile.auth.jwks import *; {fetch}"
+        trusting = os.environ | {"SSL_CERT_FILE": str(tmp_path / "tls.crt")}
+        assert await (await asyncio.create_subprocess_exec(sys.executable, "-c", program, env=trusting)).wait() == 0

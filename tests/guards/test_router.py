@@ -7,6 +7,7 @@ import time
 import pytest
 
 from fissile.auth import apikeys
+from fissile.kube.errors import Invalid
 from fissile.model import names
 from fissile.model.fn import ids
 from fissile.model.kinds import API_KEY, CONFIG_MAP, FUNCTION, HTTP_TRIGGER
@@ -56,6 +57,14 @@ async def test_a_key_opens_only_the_routes_that_it_names_in_its_own_namespace(si
         assert (reply.status, reply.headers["WWW-Authenticate"][:6]) == (401, "Bearer")
     await site.seen(API_KEY, await site.store.patch(API_KEY, "default", "ci", {"spec": {"routes": ["b"]}}))
     assert [(await router.ask(path, headers=own)).status for path in ("/a", "/b")] == [401, 200]
+
+
+async def test_the_lists_have_limits(site):
+    await key_for(site, *map(str, range(1000)))
+    with pytest.raises(Invalid, match="1000"):
+        await key_for(site, *map(str, range(1001)), name="more")
+    with pytest.raises(Invalid, match="32"):
+        await site.route("/a", auth={"type": "jwt", "issuer": "any", "audiences": list(map(str, range(33)))})
 
 
 async def test_a_key_says_whether_its_routes_exist(site, router):

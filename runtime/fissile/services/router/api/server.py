@@ -40,6 +40,7 @@ from fissile.services.router.invocations.database import PayloadGone
 from fissile.services.router.invocations.locations import Location
 from fissile.services.router.invocations.service import Invocations
 from fissile.services.router.messages.cors import Cors
+from fissile.services.router.messages.failures import Failure
 from fissile.services.router.messages.responses import NO_STORE, LocalResponses
 from fissile.state.base import StateUnavailable
 from fissile.state.records import Body
@@ -99,7 +100,7 @@ class ApiServer:
     def _spawn(self, request: Request, serving: Coroutine[Any, Any, None]) -> None:
         def on_done(task: asyncio.Task[object]) -> None:
             if not task.cancelled() and task.exception():
-                request.respond(500, b"internal error\n")
+                self.responses.fail(request, Failure(500, "router", "internal error"), path="api")
 
         task = self.background.spawn("serve the API", serving)
         task.add_done_callback(on_done)
