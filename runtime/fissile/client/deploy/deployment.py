@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from msgspec import convert, structs
 
 from fissile.base.errors import UserError
-from fissile.client import manifests, releases
+from fissile.client import manifests
 from fissile.client.api import Api, view
 from fissile.client.deploy import (
     applied,
@@ -91,7 +91,7 @@ class Deployment:
         self._triggers.mark_own_route()
         is_guarded_now = self._route is not None and self._triggers.guard_first(self._route)
         if self.function:
-            releases.set_canary_first(self.api, self.function, self._changes[releasing.CANARY])
+            releasing.set_canary_first(self.api, self.function, self._changes[releasing.CANARY])
         with self._storing_secret():
             waited, routes = self._write_function()
         if self.function is None:
