@@ -92,6 +92,11 @@ def test_deploy_finds_a_handler_with_type_hints(tmp_path, code, entry):
     assert (project.entrypoint, project.style) == (entry, "")
 
 
+def test_in_a_folder_it_is_in_the_module_that_imports_the_others(tmp_path):
+    write(tmp_path, {"sums.py": f"from helpers import twice\n{ADD}", "helpers.py": TWICE})
+    assert projects.examine(tmp_path).entrypoint == "sums.add"
+
+
 def test_deploy_does_not_choose_between_two(tmp_path):
     with pytest.raises(UserError, match=r"tool\.add, tool\.twice"):
         projects.examine(write(tmp_path / "tool.py", ADD.replace("twice", "") + TWICE))

@@ -237,7 +237,7 @@ class _Search:
             return found
         if not self.first:
             inner = [self._best_in(file) for file in self.files if _stem(file) in _HANDLER_MODULES]
-            return self._only(list(filter(None, inner)), "handlers")
+            return self._only(list(filter(None, inner)), "handlers") or self._typed_at_the_top()
         module = self.modules[self.first]
         alone = module.functions if len(module.functions) == 1 else []
         alone = [name for name in alone if self.hints.style or may_take_a_call(module.function(name))]
@@ -248,6 +248,13 @@ class _Search:
         is_bare = not module.calls and all(isinstance(one, ast.Import | ast.Expr) for one in module.body)
         fails = is_bare or any(isinstance(one, ast.Raise) for one in module.body)
         return Candidate(self.first, "main", Kind.UNKNOWN) if module.is_unclear or fails else None
+
+    def _typed_at_the_top(self) -> Candidate | None:
+        """In the one module that no other imports."""
+        imported = {other for file in self.files for other in self._imported_by(file) if other != file}
+        files = [file for file in self.files if "/" not in file and file not in imported]
+        names = self._outermost_typed(files[0]) if len(files) == 1 else []
+        return Candidate(files[0], names[0], Kind.HANDLER) if names else None
 
     def _outermost_typed(self, file: str) -> list[str]:
         """The one function that no other uses, if it has type hints and a docstring, as an MCP tool has."""
