@@ -358,6 +358,18 @@ async def test_it_is_described_as_the_code_that_runs(node, key):
         assert await serves("first")
 
 
+async def test_while_a_canary_runs_it_is_described_as_the_released_code(node, key):
+    def deploy(docstring):
+        tool(node, "gradual", f'def main(a: int): "{docstring}"', versioning={"canary": {"interval": "1h"}})
+
+    deploy("Old.")
+    await eventually(lambda: node.read(FUNCTION, "gradual").status.serving_alias)
+    deploy("New.")
+    async with connect(node.url, key) as client:
+        assert (await listed(client))["default-gradual"].description == "Old."
+        assert not (await client.call_tool("default-gradual", {"a": 1})).is_error
+
+
 async def test_a_default_that_is_a_secret_is_not_listed(node, key):
     data = {"token": base64.b64encode(b"hunter2-hunter2").decode()}
     node.apply(SECRET.manifest("default", "service", data=data))
