@@ -15,7 +15,6 @@ from fissile.model.resources.alias import FunctionAlias, object_name
 from fissile.model.resources.function import Function
 from fissile.model.resources.version import DESCRIPTION_ANNOTATION, FunctionVersion
 from fissile.model.resources.versioning import DEFAULT_ALIAS
-from fissile.model.schema.fields import Json
 
 PUBLISH_TRIES = 5
 
@@ -172,13 +171,6 @@ def wait_for_release(
         except waiter.TimedOut as error:
             hint = f"It goes on. See `fissile canary get --name {object_name(name, DEFAULT_ALIAS)}`."
             raise UserError(error.message, hint) from None
-
-
-def set_canary_first(api: Api, function: Json, policy: Json | None) -> None:
-    """Before new code is written, which would otherwise get every call at once."""
-    if policy and not (function["spec"].get("versioning") or {}).get("canary"):
-        key = function["metadata"]["namespace"], function["metadata"]["name"]
-        api.patch(FUNCTION, *key, {"spec": {"versioning": {"canary": policy}}})
 
 
 def retry_failed_release(api: Api, namespace: str, name: str) -> None:
