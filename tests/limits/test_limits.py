@@ -62,7 +62,6 @@ ELSEWHERE = {
     "Keys of an issuer": "guards/test_issuers.py::test_only_the_first_hundred_keys_count",
     "Time for an issuer's reply": "guards/test_issuers.py::test_what_an_issuer_may_not_answer",
     "An ApiKey's routes; a route's audiences": "guards/test_router.py::test_the_lists_have_limits",
-    "**MCP tools**": "|",
     "An MCP request": "tools/test_node.py::test_sizes_and_the_functions_timeout",
     "A tool's response": "tools/test_node.py::test_sizes_and_the_functions_timeout",
     "Depth of a structured result": "tools/test_node.py::test_sizes_and_the_functions_timeout",
