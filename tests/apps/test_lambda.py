@@ -1,6 +1,7 @@
 """Lambda handlers on a real node. Python's and Node's adapters give the same events, and take the same results."""
 
 import json
+import re
 
 import httpx
 import pytest
@@ -12,6 +13,7 @@ from fissile.client.inspect import waiter
 from fissile.client.router import call_function
 from fissile.model.kinds import HTTP_TRIGGER, QUEUE_TRIGGER
 from tests.support.brokers import Redis
+from tests.support.issuer import AUDIENCE, issuer  # noqa: F401
 from tests.support.waiting import wait_for
 
 # Each returns what `X-Result` holds, and otherwise what it saw. A message's body may ask for failures.
@@ -76,6 +78,29 @@ def holds(whole, **parts):
 def by_name(node, name, headers, body=b""):
     with call_function(node.api, "default", name, method="POST", headers=headers, body=body) as response:
         return json.loads(json.loads(response.read())["body"])[0]
+
+
+def test_a_caller_cannot_choose_the_id_in_the_context(language, client):
+    reply = client.get(f"/{language}-2", headers={"X-Fission-Request-Id": "mine"})
+    event, context = reply.json()
+    assert event["headers"]["x-fission-request-id"] == "mine"
+    assert re.fullmatch("[0-9a-f]{16}", context[3])
+
+
+@pytest.mark.full
+@pytest.mark.long
+def test_a_tokens_claims_are_where_api_gateway_puts_them(language, client, node, issuer):  # noqa: F811
+    def event(style):
+        name = f"{language}-{style}-guarded"
+        node.function(name, CODE[language], env=language, style=style, route=False)
+        guard = "--auth", "jwt", "--jwt-issuer", issuer.url, "--jwt-audience", AUDIENCE
+        node.cli("route", "create", "--function", name, "--url", f"/guarded-{name}", *guard)
+        return client.get(f"/guarded-{name}", headers={"Authorization": f"Bearer {issuer.token()}"}).json()[0]
+
+    second, first = event("lambda"), event("lambda-v1")
+    assert second["requestContext"]["authorizer"]["jwt"]["claims"]["sub"] == "alice"
+    assert first["requestContext"]["authorizer"]["claims"]["sub"] == "alice"
+    assert second["headers"]["x-fissile-caller"] == "jwt:alice"
 
 
 def test_the_event_of_payload_2_and_the_context(language, client):

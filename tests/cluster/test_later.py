@@ -19,6 +19,22 @@ pytestmark = pytest.mark.long
 PROJECT = Path(__file__).parent / "projects" / "inputs"
 
 
+def later_crd(kind, scope):
+    plural, schema = f"{kind.lower()}s", {"openAPIV3Schema": {"type": "object"}}
+    version = {"name": "v1", "served": True, "storage": True, "schema": schema}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.fission.io"},
+        "spec": {
+            "group": "fission.io",
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
+            "versions": [version],
+        },
+    }
+
+
 @pytest.fixture
 def site(dev):
     with dev.site() as site:
@@ -79,19 +95,6 @@ def test_pulumis_arguments_serve_and_leave_an_empty_preview(dev, pulumi_stack, t
     [("Workflow", "Namespaced", "no workflows"), ("FissionTenant", "Cluster", "no FissionTenant")],
 )
 def test_a_kind_whose_crd_fission_left_is_refused(dev, kubectl, kind, scope, cause):
-    plural, schema = f"{kind.lower()}s", {"openAPIV3Schema": {"type": "object"}}
-    version = {"name": "v1", "served": True, "storage": True, "schema": schema}
-    crd = {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.fission.io"},
-        "spec": {
-            "group": "fission.io",
-            "scope": scope,
-            "names": {"kind": kind, "plural": plural},
-            "versions": [version],
-        },
-    }
     raw = {"apiVersion": "fission.io/v1", "kind": kind, "metadata": {"name": "one"}}
 
     def refusal():
@@ -99,8 +102,8 @@ def test_a_kind_whose_crd_fission_left_is_refused(dev, kubectl, kind, scope, cau
             kubectl("create", "--dry-run=server", "-f", "-", input=json.dumps(raw))
         return cause in str(refused.value)
 
-    dev.api.apply(crd)
+    dev.api.apply(later_crd(kind, scope))
     try:
         wait_for(refusal, "the webhook's refusal")
     finally:
-        kubectl("delete", "crd", f"{plural}.fission.io")
+        kubectl("delete", "crd", f"{kind.lower()}s.fission.io")

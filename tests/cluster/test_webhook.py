@@ -7,11 +7,15 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from fissile.client.api import Api
+from fissile.client.target import cluster_target
 from fissile.kube.errors import Invalid
 from fissile.model.crds import crds
 from fissile.model.kinds import CUSTOM_KINDS, FUNCTION
 from fissile.settings.webhook import validate_path
 from fissile.store.rest import RestStore
+from fissile_pulumi.steps import takeover
+from tests.cluster.test_later import later_crd
 from tests.harness.shell import HarnessError
 from tests.store.test_verdicts import wrong_verdicts
 from tests.support.certificates import write_pair
@@ -106,6 +110,19 @@ async def test_kubectl_shows_the_field_and_the_fix(admitting, kubectl, namespace
     async with admitting():
         with pytest.raises(HarnessError, match=r"spec\.environment\.namespace: .* set it to"):
             await asyncio.to_thread(kubectl, "create", "-f", "-", input=json.dumps(build(FUNCTION, namespace, UNSAFE)))
+
+
+def test_a_move_from_fission_names_its_workflows(cluster, api, namespace):
+    with Api(cluster_target(str(cluster.kubeconfig), None)) as client:
+        assert list(takeover.idle_workflows(client)) == []
+        try:
+            with cluster.with_crds([later_crd("Workflow", "Namespaced")]):
+                metadata = {"name": "flow", "namespace": namespace}
+                api.apply({"apiVersion": "fission.io/v1", "kind": "Workflow", "metadata": metadata})
+                (message,) = takeover.idle_workflows(client)
+        finally:
+            cluster.kubectl("delete", "crd", "workflows.fission.io")
+    assert message.startswith(f"Workflow {namespace}/flow would not run.")
 
 
 async def test_its_outage_blocks_nobody_and_what_got_in_meanwhile_can_be_removed(admitting, store, namespace):
