@@ -196,6 +196,25 @@ def test_no_route_removes_its_own_route_and_stays(fissile, run, space):
     assert run("deploy shop").out == "http://127.0.0.1:1/shop\n"
 
 
+def test_a_gateway_takes_an_ingresss_place_and_goes_with_the_host(fissile, run, space):
+    assert "needs a host" in fissile.refuses("deploy hi.py --gateway true")
+    assert "either --gateway or --ingress" in fissile.refuses("deploy hi.py --host a.test --gateway true --ingress")
+    assert "NAMESPACE/" in fissile.refuses("deploy hi.py --gateway Infra/Public")
+    run("deploy hi.py --host a.test --ingress")
+    named = {"provider": "gateway", "gateway": {"parentRefs": [{"name": "public", "namespace": "infra"}]}}
+    for flags, expected in (
+        ("--gateway infra/public", named),
+        ("--host b.test", named),
+        ("--gateway true", {"provider": "gateway"}),
+        ("--gateway ''", None),
+        ("--gateway true", {"provider": "gateway"}),
+        ("--host ''", None),
+    ):
+        run(f"deploy hi.py {flags}")
+        spec = space.spec(HTTP_TRIGGER, "hi")
+        assert (spec.get("routeConfig"), "createingress" in spec) == (expected, False), flags
+
+
 def test_an_ingress_follows_its_host_and_goes_with_it(fissile, run, space):
     assert "needs a host" in fissile.refuses("deploy hi.py --ingress")
     run("deploy hi.py --host a.test --ingress-tls cert")

@@ -1,6 +1,7 @@
 """Guarded and open routes on their own domains, from a tenant's Pulumi program, through Traefik's Gateways with TLS."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -55,3 +56,23 @@ def test_a_key_a_token_and_an_open_route(dev, cluster, namespace, pulumi_stack, 
             stack.destroy()
             wait_for(lambda: not dev.api.items(HTTP_ROUTE.path(dev.namespace)), "the HTTPRoutes to go")
             assert denials(dev, "router") == []
+
+
+@pytest.mark.long
+def test_code_that_comes_with_a_guard_is_never_served_without_it(dev, pulumi_stack, tmp_path):
+    kubeconfig = dev.cluster.kubeconfig_for(dev.tenant, "fissile-deployer", tmp_path / "config")
+    stack = pulumi_stack("team", project=PROJECT.with_name("guarding"), env={"KUBECONFIG": os.fspath(kubeconfig)})
+
+    def up(code):
+        Path(stack.workspace.work_dir, "app.py").write_text(code)
+        return stack.up()
+
+    up("def main(): return 'public'")
+    assert dev.answer("/secretive") == "public"
+    engine.configure(stack, {"auth": "apikey"})
+    with pytest.raises(Exception, match="does not load"):
+        up("raise RuntimeError('the guard does not wait for this')")
+    assert dev.call("/secretive").status_code == 401
+    up("def main(): return 'private'")
+    assert (engine.outputs(stack)["url"], engine.changes(stack)) == (f"{dev.url}/secretive", [])
+    stack.destroy()

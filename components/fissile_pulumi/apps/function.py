@@ -23,7 +23,7 @@ from fissile.client.packaging import archives
 from fissile.client.packaging.packing import Packed
 from fissile.client.packaging.storage import Storage
 from fissile.model.builtins import language_of
-from fissile.model.kinds import CONFIG_MAP, FUNCTION, PACKAGE, SECRET
+from fissile.model.kinds import CONFIG_MAP, FUNCTION, HTTP_TRIGGER, PACKAGE, SECRET
 from fissile.model.resources.function import utilization
 from fissile.model.resources.httptrigger import CorsConfig, IngressConfig, RouteMethod
 from fissile.model.schema.fields import Json
@@ -55,6 +55,7 @@ class Function(Callee):
         methods: Sequence[RouteMethod] | None = None,
         ingress: bool | None = None,
         ingress_tls: str | None = None,
+        gateway: bool | str | None = None,
         auth: Literal["apikey", "jwt", "none"] | None = None,
         jwt_issuer: str | None = None,
         jwt_audience: str | Sequence[str] | None = None,
@@ -133,6 +134,7 @@ class Function(Callee):
         :param methods: The default is every method for an app or a Lambda handler, and otherwise the usual six.
         :param ingress: Also makes an Ingress for `host`.
         :param ingress_tls: That Ingress's TLS Secret.
+        :param gateway: Also exposes `host` on that Gateway, as `NAMESPACE/NAME`. True is the install's default.
         :param auth: What callers must send. Once it is set, only `"none"` opens the route again.
         :param jwt_issuer: For `jwt`, which it implies: the URL that tokens have as `iss`.
         :param jwt_audience: For `jwt`: what tokens must have as `aud`. Of several, one will do.
@@ -247,7 +249,7 @@ class Function(Callee):
             settings = settings_of(
                 None if code is None else Path(code),
                 given._replace(methods=None if methods is None else tuple(methods)),
-                keys | {"ingress": ingress, "ingress_tls": ingress_tls},
+                keys | {"ingress": ingress, "ingress_tls": ingress_tls, "gateway": gateway},
                 direct | {"min_scale": min_scale, "max_scale": max_scale},
                 lambda warning: pulumi.log.warn(warning, self),
             )
@@ -297,7 +299,12 @@ class Function(Callee):
             }
         )
         inputs.write(self, spec, env_from, secret_mounts or {}, configmap_mounts or {}, streaming)
-        self.resource = self.declare(FUNCTION, spec, metadata, after)
+        self._route: HttpTrigger | None = None
+        self._gains_guard = self._finds_route_open(settings)
+        guard = None if self._gains_guard is None else self._gains_guard.apply(self._guard_if)
+        self.resource = self.declare(
+            FUNCTION, spec, metadata, [*after, *([cast(Any, guard)] if guard is not None else [])]
+        )
 
         def load(api: Api, namespace: str, secret: str) -> str:
             if not pulumi.runtime.is_dry_run():
@@ -358,9 +365,11 @@ class Function(Callee):
             return Output.from_input("")
         with self.checking():
             spec = fields.new_route(self.object_name, is_app, settings.fields)
-        return HttpTrigger(
+        self._route = HttpTrigger(
             self.name,
-            function=self,
+            function=self if self._gains_guard is None else self.object_name,
+            namespace=self.namespace,
+            gateway=config.gateway,
             route=spec["relativeurl"] or None,
             prefix=spec.get("prefix"),
             host=spec.get("host"),
@@ -371,12 +380,31 @@ class Function(Callee):
             **{key: value for key, value in guarding.of_route(spec).items() if key in guarding.GUARDS},
             wait=wait,
             object_name=self.object_name,
-            opts=self._once_loaded(),
-        ).url
+            opts=self._once_loaded(unless=self._gains_guard),
+        )
+        return Output.all(self._route.url, self.loaded).apply(lambda values: str(values[0]))
 
-    def _once_loaded(self) -> pulumi.ResourceOptions:
+    def _finds_route_open(self, settings: Settings) -> Output[bool] | None:
+        """Whether its route exists, and has yet to get its `auth`. None if it declares none."""
+        config = settings.config
+        if config.auth not in ("apikey", "jwt") and not config.jwt_issuer:
+            return None
+
+        def is_open(api: Api, namespace: str) -> bool:
+            live = api.read(HTTP_TRIGGER, namespace, self.object_name)
+            return bool(live and not live.spec.auth_type and api.find(FUNCTION, namespace, self.object_name))
+
+        return self.ask_first(is_open, False)
+
+    def _guard_if(self, is_open: bool) -> pulumi.Resource | None:
+        """The new code may rely on the guard, and so comes after it."""
+        return self._route.resource if is_open and self._route else None
+
+    def _once_loaded(self, unless: Output[bool] | None = None) -> pulumi.ResourceOptions:
         """For a trigger, so that code which does not load leaves the version before it at its route and schedule."""
-        return self.child().merge(pulumi.ResourceOptions(depends_on=self.loaded.apply(lambda _: [self.resource])))
+        loaded: Any = self.loaded.apply(lambda _: [self.resource])
+        after = loaded if unless is None else unless.apply(lambda goes_first: [] if goes_first else loaded)
+        return self.child().merge(pulumi.ResourceOptions(depends_on=after))
 
     def _strategy(self, executor: str | None, least: int | None, most: int | None, cpu: int | None) -> Json:
         scaled = any(one is not None for one in (least, most, cpu))

@@ -20,6 +20,7 @@ from fissile.client.deploy.projects import STYLES, Choices, Project
 from fissile.model.resources.httptrigger import ROUTE_METHODS
 from fissile.model.resources.invocation import MAX_AGE_SECONDS, MAX_ATTEMPTS
 from fissile.model.resources.provisioned import MAX_WINDOWS, Window, check_start, window_seconds
+from fissile.model.resources.route_config import PARENT_FORM, parse_parent
 from fissile.model.resources.versioning import MAX_RETAIN, MOST_MIN_CALLS
 from fissile.model.schema.objectmeta import is_dns_label, is_dns_subdomain
 
@@ -27,7 +28,7 @@ MAX_NUMBER = 2**31 - 1
 MEBIBYTES = range(16, 1024**2 + 1)
 VARIABLE_NAME = re.compile(r"(?!\.\.|\.\Z)[-._a-zA-Z][-._a-zA-Z0-9]{0,252}")  # it is a Secret's key too
 VARIABLE_ADVICE = "letters, digits, `_`, `-` and `.`, with no digit first"
-_OF_ROUTE = ("prefix", "host", "methods", "ingress", "ingress_tls", "invocation_mode", *guarding.KEYS)
+_OF_ROUTE = ("prefix", "host", "methods", "ingress", "ingress_tls", "gateway", "invocation_mode", *guarding.KEYS)
 
 
 class SecretKey(NamedTuple):
@@ -76,6 +77,7 @@ class Config(NamedTuple):
     methods: tuple[str, ...] | None = None
     ingress: bool | None = None
     ingress_tls: str | None = None
+    gateway: bool | str | None = None  # True is the install's default
     auth: str | None = None
     jwt_issuer: str | None = None
     jwt_audience: tuple[str, ...] | None = None
@@ -108,6 +110,10 @@ class Config(NamedTuple):
         if self.route is False:
             weaker = weaker._replace(**dict.fromkeys(_OF_ROUTE, cast("Any", None)))
         elif self.host == "" or self.ingress is False:
+            weaker = weaker._replace(ingress=None, ingress_tls=None)
+        if self.host == "" or self.ingress or self.ingress_tls:
+            weaker = weaker._replace(gateway=None)
+        if self.gateway:
             weaker = weaker._replace(ingress=None, ingress_tls=None)
         if self.auth not in (None, "jwt"):
             weaker = weaker._replace(**dict.fromkeys(guarding.JWT, cast("Any", None)))
@@ -176,6 +182,8 @@ def conflict(config: Config) -> tuple[str, str] | None:
         return "command", "style"
     if config.auth not in (None, "jwt") and (of_jwt := [key for key in guarding.JWT if getattr(config, key)]):
         return "auth", of_jwt[0]
+    if config.gateway and (config.ingress or config.ingress_tls):
+        return "gateway", "ingress" if config.ingress else "ingress_tls"
     if config.route is False and config.routing:
         return "route", config.routing[0]
     return ("route", "prefix") if config.prefix and config.route and config.route is not True else None
@@ -410,6 +418,12 @@ def route(value: object) -> bool | str:
     raise ValueError("true, false or a path")
 
 
+def gateway(value: object) -> bool | str:
+    with suppress(ValueError, UserError):
+        return _switch(value) if _squeezed(value) in ("true", "false") else str(parse_parent(_text(value).strip()))
+    raise ValueError(f"true for the install's default, or {PARENT_FORM}")
+
+
 def _methods(value: object) -> tuple[str, ...]:
     words = [_squeezed(one).upper() for one in (value if isinstance(value, list | tuple) else [value])]
     if not words or not set(words) <= set(ROUTE_METHODS):
@@ -485,6 +499,7 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "methods": _methods,
     "ingress": _switch,
     "ingress_tls": _label,
+    "gateway": gateway,
     **guarding.PARSERS,
     "schedule": schedule,
     "expose_as_mcp": _switch,

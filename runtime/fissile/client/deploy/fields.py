@@ -7,7 +7,7 @@ JSON, and None unsets it. Nothing here does I/O.
 from collections.abc import Mapping
 from typing import Any
 
-from msgspec import to_builtins
+from msgspec import convert, to_builtins
 
 from fissile.base.errors import UserError
 from fissile.base.units import parse_quantity
@@ -16,13 +16,14 @@ from fissile.client.deploy import guarding, releasing, tools
 from fissile.client.deploy.config import Config, SecretKey
 from fissile.client.deploy.projects import Choices, Project
 from fissile.model.resources.httptrigger import ANY_METHOD, ROUTE_METHODS
+from fissile.model.resources.route_config import ParentRef, parse_parent
 from fissile.model.schema.fields import Json
 
 Fields = dict[str, Any]
 
 VARIABLE, SECRET = "variables.", "secrets."
 CHOICES = ("environment", "entry", "build", "style", "command")  # in the order of Choices
-ROUTING = ("route", "host", "methods", "ingress", "ingress_tls", "invocation_mode", *guarding.KEYS)
+ROUTING = ("route", "host", "methods", "ingress", "ingress_tls", "gateway", "invocation_mode", *guarding.KEYS)
 TRIGGERS = (*ROUTING, "schedule")
 
 _STRATEGY = ("InvokeStrategy", "ExecutionStrategy")
@@ -64,6 +65,7 @@ def of_config(config: Config) -> Fields:
         "methods": config.methods and sorted(config.methods),
         "ingress": True if config.ingress is None and config.ingress_tls else config.ingress,
         "ingress_tls": config.ingress_tls,
+        "gateway": config.gateway,
         "schedule": config.schedule,
     }
     found: Fields = {key: value or None for key, value in plain.items() if value is not None}
@@ -107,6 +109,7 @@ def of_route(spec: Json | None) -> Fields:
         "methods": sorted({*(spec.get("methods") or ()), spec.get("method") or ""} - {""}),
         "ingress": spec.get("createingress") or None,
         "ingress_tls": _at(spec, ("ingressconfig", "tls")) or None,
+        "gateway": _gateway_of(spec),
         "invocation_mode": spec.get("invocationMode") or None,
         **guarding.of_route(spec),
     }
@@ -176,6 +179,10 @@ def write_route(spec: Json, name: str, is_app: bool, changes: Mapping[str, Any],
         spec |= {"createingress": True, "ingressconfig": (spec.get("ingressconfig") or {}) | rule}
     elif "ingress" in changes and not changes["ingress"]:
         spec.pop("createingress", None)
+    if "gateway" in changes and changes["gateway"] != before["gateway"]:
+        _set_gateway(spec, changes["gateway"])
+    elif changes.get("ingress") and before["gateway"]:
+        spec.pop("routeConfig", None)  # which would outrank the Ingress
 
 
 def timer(name: str, schedule: str) -> Json:
@@ -213,6 +220,29 @@ def _move_ingress(spec: Json, before: Fields) -> None:
             del config["hostnames"]  # it then follows the route's host
         if before["host"] and not spec.get("host") and set(config.get("hostnames", ())) <= {"*"}:
             del spec["routeConfig"]
+
+
+def _gateway_of(spec: Json) -> bool | str | None:
+    if _at(spec, ("routeConfig", "provider")) != "gateway":
+        return None
+    parents = convert(_at(spec, ("routeConfig", "gateway", "parentRefs")) or [], list[ParentRef])
+    return ",".join(map(str, parents)) or True
+
+
+def _set_gateway(spec: Json, gateway: bool | str | None) -> None:
+    if not gateway:
+        spec.pop("routeConfig", None)
+        return
+    if not spec.get("host"):
+        raise UserError("A Gateway needs a host.", "Give one, or leave out the Gateway.")
+    kept = spec["routeConfig"] if _gateway_of(spec) else {}
+    spec["routeConfig"] = kept | {"provider": "gateway"}
+    _put(
+        spec,
+        ("routeConfig", "gateway", "parentRefs"),
+        None if gateway is True else to_builtins([parse_parent(gateway)]),
+    )
+    spec.pop("createingress", None)
 
 
 def _places(spec: Json) -> _Places:

@@ -23,6 +23,7 @@ _IN_FUNC_FILE = (
     "methods",
     "ingress",
     "ingress_tls",
+    "gateway",
 )
 
 

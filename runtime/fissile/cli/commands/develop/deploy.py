@@ -77,6 +77,11 @@ FLAGS = (
     Flag("ingress", "On a cluster, also make an Ingress for the host", values.switch),
     Flag("ingress-tls", "That Ingress's TLS Secret", _or_empty(values.label)),
     *guarding.FLAGS,
+    Flag(
+        "gateway",
+        "On a cluster, also expose the host on this Gateway, as NAMESPACE/NAME. `true` is the install's default",
+        _or_empty(config.gateway),
+    ),
     Flag("schedule", "Also call it on this schedule, such as '0 3 * * *' or @hourly", _or_empty(config.schedule)),
     *tools.FLAGS,
     *flags.WAIT,
@@ -153,9 +158,17 @@ def deploy_source(
         report(f"Function {name!r} has no route. --url or --prefix gives it one.")
         return None
     url, *others = (urls.route_url(base, route, has_ingresses=is_cluster) for route in deployed.routes)
+    main = deployed.routes[0]
+    if main.route_config and (names := [one for kind, one in deployed.triggers if kind is HTTP_TRIGGER]):
+        live = call.api.read(HTTP_TRIGGER, call.namespace, names[0])
+        url = live.status.gateway_url + urls.path_in_url(main) if live and live.status.gateway_url else url
+    if pinned := main.function_ref.alias or main.function_ref.version:
+        output.warn(
+            f"Its route calls {pinned}, and gets this code only once that leads to it. See `fissile fn publish`."
+        )
     for other in others:
         output.say(f"It is also served at {other}")
-    if advice := urls.how_to_reach(base, deployed.routes[0], has_ingresses=is_cluster):
+    if advice := urls.how_to_reach(base, main, has_ingresses=is_cluster):
         report(advice)
     if refusal := urls.why_refused(url, project.allowed_hosts):
         output.warn(refusal)
@@ -199,6 +212,7 @@ def _given(call: Invocation) -> Config:
         methods=tuple(dict.fromkeys(call["method"])) or None,
         ingress=given("ingress"),
         ingress_tls=call["ingress-tls"],
+        gateway=call["gateway"],
         schedule=call["schedule"],
         invocation_mode=call["invocation-mode"],
         **edits.async_settings(call),

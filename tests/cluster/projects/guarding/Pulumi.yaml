@@ -1,0 +1,2 @@
+name: guarding
+runtime: python
