@@ -52,7 +52,7 @@ PARTS = {
     "start": Part("cold:start", NODE),
     "warm": Part("warm:run", TARGETS, ("cluster", "external")),
     "guards": Part("guards:run", OURS),
-    "tools": Part("tools:run", OURS, is_tuned=False),
+    "tools": Part("tools:run", NODE, NODE, is_tuned=False),
     "cold": Part("cold:run", TARGETS, ("cluster", "external")),
     "heavy": Part("heavy:run", OURS),
     "bodies": Part("bodies:run"),

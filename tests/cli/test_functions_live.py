@@ -49,7 +49,7 @@ def test_a_function_is_created_broken_mended_and_rolled_back(fissile, live):
 
     fissile("fn rollback --name hi")
     assert live.call("/hi").text == "hi"
-    assert fissile("fn revisions --name hi").out.splitlines()[1].endswith("True")
+    assert fissile("fn revisions --name hi").out.splitlines()[1].split()[2] == "True"
     assert "no earlier Revision" in fissile.refuses("fn rollback --name hi")
     fissile("fn update --name hi --labels only=metadata")
     assert live.call("/hi").text == "hi"

@@ -95,7 +95,7 @@ def test_every_command_has_help_whose_examples_parse(fissile, command):
     assert len(found.by_spelling) == sum(len(flag.spellings) for flag in found.flags.values()), "two flags clash"
     for line in found.example.replace("\\\n", " ").splitlines():
         if line.startswith("fissile ") and "|" not in line:
-            group, *words = shlex.split(line, comments=True)[1:]
+            group, *words = shlex.split(line.partition(" > ")[0], comments=True)[1:]
             named = command_of(" ".join([group, *words])).partition(" ")[2]
             parse(dispatch.load(group).by_name[named], words[len(named.split()) :], line)
 

@@ -63,7 +63,7 @@ def test_edits_apply_to_the_rolled_back_code_and_only_new_code_ends_it(fissile, 
     write("worse")
     fissile("fn update --name app --code app.py")
     assert live.call("/app").text == "worse new two second"
-    wait_for(lambda: fissile("fn revisions --name app").out.endswith("True\n"), "it to be in the history")
+    wait_for(lambda: " True " in fissile("fn revisions --name app").out.splitlines()[-1], "it to be in the history")
     fissile("fn rollback --name app")
     assert live.call("/app").text == "good new two second"
     fissile("fn rollback --name app --cancel")

@@ -22,6 +22,8 @@ TARGETS = ("node", "cluster")
 ELSEWHERE = {
     "start": "tests/cli/test_start.py",
     "target": "tests/cli/test_choosing_a_target.py",
+    "systemd service": "tests/node/test_public_port.py",
+    "systemd socket": "tests/node/test_public_port.py",
     "backup": "tests/multinode/test_together.py",
     "restore": "tests/multinode/test_together.py",
     "serve": "tests/images/test_push.py",
@@ -77,6 +79,24 @@ fn update --name one --code two.py => serves revision
 fn revisions --name one => ^one-.*\n^one-
 fn rollback --name one => one-
 fn test --name one => ^one$
+
+fn publish --name one -o name => \Aone-v1$
+alias create --function one --name prod --version v1 => one-v1
+fn rollback --name one --cancel => one-
+fn update --name one --expose-as-mcp => serves revision
+fn publish --name one => one-v2
+fn versions --name one => ^one-v1\s.*\n^one-v2\s
+alias update --name prod --version v2 => one-v2
+alias wait --name prod --for condition=Ready => Ready is True
+fn test --name one --alias prod => ^two$
+fn rollback --name one --alias prod => one-v1
+alias get --name prod => one-v1
+alias list => prod .*one-v1
+env impact --name tour => prod
+fn tools => one
+alias delete --name prod => deleted
+fn gc-versions --name one --keep 1 => \b1\b
+fn update --name one --code one.py --expose-as-mcp=false => serves revision
 
 fn test --name one --async => ^invocationId: (?P<call>\S+)$
 invocation result $call => ^one$
@@ -134,6 +154,12 @@ route update --name shop --function one --weight 100 --function login --weight 0
 route wait --name shop --for condition=Ready => Ready is True
 route get --name shop => one:100
 route list --function login => ^shop\s
+apikey create --name ci --route shop => \A\S{32,}$
+apikey update --name ci --tools => updated
+apikey wait --name ci --for condition=Ready => Ready is True
+apikey get --name ci => ^ci\s.*shop
+apikey list => ^ci\s
+apikey delete --name ci => deleted
 canary create --name slowly --httptrigger shop --oldfn one --newfn login => created
 canary wait --name slowly --for condition=Progressing => Progressing is True
 canary update --name slowly --threshold 5 => updated
@@ -162,8 +188,10 @@ watch delete --name jobs => deleted
 mqt create --name jobs --function one --topic jobs --mqtkind fission --secret absent --wait=false => created
 mqt wait --name jobs --for condition=Ready=False => Ready is False
 mqt update --name jobs --maxretries 3 --wait=false => updated
+mqt update --name jobs --function-version v2 --wait=false => updated
+mqt get --name jobs -o yaml => version: one-v2
 mqt get --name jobs -o yaml => reason: SecretMissing
-mqt list => ^jobs +one +kafka +jobs +- +- +3
+mqt list => ^jobs +one:one-v2 +kafka +jobs +- +- +3
 mqt delete --name jobs => deleted
 
 spec init => specs

@@ -24,7 +24,9 @@ pytestmark = [pytest.mark.long, pytest.mark.timeout(2400, func_only=True)]
 
 def lasting(api):
     """The uids of all that holds data, and the values of the generated secrets."""
-    paths = [NAMESPACES, CRDS, kinds.CLAIM.path(), *(kind.path() for kind in kinds.CUSTOM_KINDS)]
+    installed = {crd["spec"]["names"]["kind"] for crd in api.items(CRDS)}
+    custom = [kind.path() for kind in kinds.CUSTOM_KINDS if kind.name in installed]
+    paths = [NAMESPACES, CRDS, kinds.CLAIM.path(), *custom]
     found = {raw["metadata"]["uid"] for path in paths for raw in api.items(path) if not _is_a_tests(raw)}
     return found | {api.get(kinds.SECRET.path("fission", names.MASTER_SECRET))["data"]["secret"]}
 

@@ -117,10 +117,10 @@ def test_a_public_socket_from_systemd_needs_the_sandbox():
 @pytest.mark.full
 def test_systemd_reads_the_units_as_they_were_meant(tmp_path, capsys):
     install.require("systemd-analyze")
-    flags = {"socket": ["--listen", "443", "--listen", "[::1]:8443"], "service": ["--tls-cert", '/a b/100%n/"x"']}
-    for kind, given in flags.items():
-        assert not main(["systemd", kind, *given])
-        (tmp_path / f"fissile.{kind}").write_text(capsys.readouterr().out)
+    socket = ["systemd", "socket", "--listen", "443", "--listen", "[::1]:8443"]
+    for words in (socket, ["systemd", "service", "--tls-cert", '/a b/100%n/"x"']):
+        assert not main(words)
+        (tmp_path / f"fissile.{words[1]}").write_text(capsys.readouterr().out)
     command = ["systemd-analyze", "verify", *tmp_path.iterdir()]
     checked = subprocess.run(command, capture_output=True, text=True)
     assert (checked.returncode, checked.stdout + checked.stderr) == (0, "")

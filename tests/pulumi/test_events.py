@@ -16,7 +16,7 @@ def writes(stack, role):
 def test_each_writes_only_what_is_its_own(stacks):
     assert writes(stacks["prod"], "timer") == {"timetriggers/status"}
     assert writes(stacks["prod"], "kubewatcher") == {"kuberneteswatchtriggers/status"}
-    assert writes(stacks["prod"], "canary") == {"canaryconfigs/status", "httptriggers"}
+    assert writes(stacks["prod"], "canary") == {"canaryconfigs/status", "httptriggers", "functionaliases"}
 
 
 def test_the_canary_service_reaches_the_counters_where_metrics_are_closed():

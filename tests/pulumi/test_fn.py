@@ -30,5 +30,6 @@ def test_in_the_compact_layout_it_has_a_port_that_no_other_role_has():
     labels = declared.one("Deployment", "router")["spec"]["template"]["metadata"]["labels"]
     in_pod = [one for one in declared.all("Service") if one["spec"]["selector"].items() <= labels.items()]
     assert {SERVICE, "executor"} <= {one["metadata"]["name"] for one in in_pod}
-    ports = [port["targetPort"] for one in in_pod for port in one["spec"]["ports"]]
+    listeners = [one for one in in_pod if one["metadata"]["name"] != "mcp"]  # which is the router's public port
+    ports = [port["targetPort"] for one in listeners for port in one["spec"]["ports"]]
     assert len(ports) == len(set(ports))

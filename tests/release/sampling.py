@@ -32,6 +32,9 @@ secret create --name words --from-literal word=-secret
 configmap create --name settings --from-literal mode=sample
 fn create --name inline --env python --code first.py --url /inline --env-secret WORD=words:word --configmap settings
 fn update --name inline --code second.py
+fn publish --name inline
+alias create --function inline --name prod --version v1
+apikey create --name agent --tools
 fn create --name stored --env python --code {archive} --entry first.main --url /stored
 route create --name split --url /split --function inline --weight 100 --function stored --weight 0
 canary create --name slowly --httptrigger split --oldfn inline --newfn stored

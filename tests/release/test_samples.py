@@ -114,9 +114,10 @@ def test_async_calls_and_state_open_in_postgresql(sample, postgres):
     check_invocations(sample, PostgresState(url_file), postgresUrlFile=str(url_file))
 
 
-def test_each_resource_is_still_valid(sample):
+def test_each_resource_is_still_valid(sample, request):
     resources = json.loads((sample / "resources.json").read_text())
-    assert {kind.name for kind in kinds.FISSION_KINDS} <= {raw["kind"] for raw in resources}
+    unknown_then = kinds.LATER_FISSION_KINDS if request.node.callspec.id == "0.1.0" else ()
+    assert {kind.name for kind in kinds.FISSION_KINDS if kind not in unknown_then} <= {raw["kind"] for raw in resources}
     for raw in resources:
         apply.check(raw)
 

@@ -83,18 +83,11 @@ async def test_an_event_is_given_up_when_its_retries_are_used_and_stays_counted(
     assert (len(world.failed), skipped.total, skipped.last_reason) == (2 * calls, 2, failure.capitalize())
 
 
-@pytest.mark.parametrize(
-    ("fields", "reason"),
-    [
-        ({"functionref": {"type": "name", "name": "fn", "version": "fn-v1"}}, "UnsupportedField"),
-        ({"metadata": {"annotations": {"fissile.dev/max-retries": "many"}}}, "InvalidRetries"),
-    ],
-)
-async def test_a_watch_that_cannot_be_followed_as_written_sends_nothing(world, fields, reason):
-    await world.trigger(**fields)
+async def test_a_watch_that_cannot_be_followed_as_written_sends_nothing(world):
+    await world.trigger(metadata={"annotations": {"fissile.dev/max-retries": "many"}})
     await world.add("one")
     async with world.watcher():
-        await world.reports("Ready", reason)
+        await world.reports("Ready", "InvalidRetries")
     assert world.seen == []
 
 

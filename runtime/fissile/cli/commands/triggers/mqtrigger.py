@@ -66,7 +66,11 @@ def create(call: Invocation) -> None:
 
 
 @commands.add_update(
-    flags.FUNCTION, _TOPIC, *_SETTINGS, example="fissile mqt update --name jobs --maxretries 3 --metadata concurrent=50"
+    flags.FUNCTION,
+    *versioning.TRIGGER_FLAGS,
+    _TOPIC,
+    *_SETTINGS,
+    example="fissile mqt update --name jobs --maxretries 3 --metadata concurrent=50",
 )
 def update(call: Invocation) -> None:
     writing.update(call, QUEUE_TRIGGER, lambda raw: _edit(call, raw, creating=False))
