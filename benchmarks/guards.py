@@ -8,7 +8,7 @@ from benchmarks.figures import Figure
 from benchmarks.installs import ONE_WARM_WORKER, Install
 from benchmarks.load import measure, measure_in_turn, rate
 from benchmarks.parts import Options
-from benchmarks.warm import HELLO, SHARE_OF_BASELINE
+from benchmarks.warm import HELLO
 from fissile.auth import apikeys
 from fissile.client.inspect import waiter
 from fissile.model.kinds import API_KEY, HTTP_TRIGGER
@@ -38,6 +38,6 @@ def run(install: Install, options: Options) -> Iterator[Figure]:
     finally:
         api.delete(API_KEY, namespace, "bench")
     yield (baseline := rate("nginx", base))
-    yield (unguarded := rate("No guard", plain, baseline, SHARE_OF_BASELINE.get(install.target)))
+    yield (unguarded := rate("No guard", plain, baseline))
     yield rate("API key", keyed, unguarded, SHARE_OF_OPEN)
     yield rate("API key and rate limit", limited, unguarded)
