@@ -86,14 +86,20 @@ def test_a_password_in_the_metadata_is_refused_by_the_cli_and_by_the_api(node):
         node.api.create(QUEUE_TRIGGER, redis_trigger("raw", {"password": "hunter2"}))
 
 
-def test_a_trigger_that_names_an_alias_takes_no_message_and_says_why(node, tmp_path):
+def test_a_message_waits_for_the_triggers_alias_and_goes_to_its_version(node, tmp_path):
+    node.function("released", ECHO)
+    node.cli("fn", "publish", "--name", "released")
+    (tmp_path / "later.py").write_text("def main():\n    return 'unreleased'\n")
+    node.cli("fn", "update", "--name", "released", "--code", tmp_path / "later.py")
     with Redis(tmp_path) as server, redis.Redis(server.host, server.port, password=server.password) as client:
         node.api.create(SECRET, SECRET.manifest("default", "alias", stringData=server.parameters))
         client.rpush("alias", "waits")
-        reference = manifests.function_ref("echo") | {"alias": "prod"}
+        reference = manifests.function_ref("released") | {"alias": "prod"}
         node.api.create(QUEUE_TRIGGER, redis_trigger("alias", {}, secret="alias", functionref=reference))
-        ready = wait_for(lambda: node.read(QUEUE_TRIGGER, "alias").status.condition("Ready"), "a verdict", 120)
-        assert (ready.reason, client.lrange("alias", 0, -1)) == ("UnsupportedField", [b"waits"])
+        wait_for(lambda: "no such alias" in str(node.read(QUEUE_TRIGGER, "alias").status), "the cause", 120)
+        node.cli("alias", "create", "--function", "released", "--name", "prod", "--version", "v1")
+        assert wait_for(lambda: client.lpop("alias-done"), "an answer", 120) == b"alias waits"
+        node.cli("mqt", "delete", "--name", "alias")
 
 
 def test_the_status_stays_as_it_is_while_a_consumer_connects(node):

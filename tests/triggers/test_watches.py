@@ -91,6 +91,15 @@ async def test_a_watch_that_cannot_be_followed_as_written_sends_nothing(world):
     assert world.seen == []
 
 
+@pytest.mark.parametrize(("named", "called"), [({"alias": "prod"}, "fn:prod"), ({"version": "fn-v1"}, "fn:fn-v1")])
+async def test_a_watch_calls_the_alias_or_version_that_it_names(world, named, called):
+    await world.trigger(functionref={"type": "name", "name": "fn", **named})
+    await world.add("one")
+    async with world.watcher():
+        await world.sees("ADDED one")
+    assert world.called == {called}
+
+
 async def test_what_has_failed_outlives_a_kill(world):
     await world.trigger()
     world.failing = {"bad", "brief"}

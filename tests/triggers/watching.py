@@ -23,10 +23,12 @@ class World:
     def __init__(self, store, namespace="team", dispatcher=None):
         self.namespace, self.dispatcher, self.failure, self.failed = namespace, dispatcher or self, "undelivered", []
         self.store, self.seen, self.bodies, self.failing, self.go = store, [], {}, set(), asyncio.Event()
+        self.called = set()
 
     async def call(self, _trigger, function, headers, body, fields):
         raw = json.loads(body)
         name = raw["metadata"]["name"]
+        self.called.add(function)
         if function == "slow":
             await self.go.wait()
             return DeliveryResult("delivered")
