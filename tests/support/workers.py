@@ -116,6 +116,7 @@ class Site:
 
         def handle(request):
             call = SimpleNamespace(request=request, revision=revision, target=target, fields=b"", timeout=100)
+            call.streaming = None
             call.on_refused = lambda refusal: request.respond(503, refusal.encode())
             call.on_response = lambda _response: None
             call.on_end = lambda outcome: outcome in ("timeout", "died") and request.respond(502, outcome.encode())
