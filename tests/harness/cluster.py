@@ -22,7 +22,7 @@ from tests.harness import (
     second_node,
     services,
 )
-from tests.harness.api import Api, condition
+from tests.harness.api import Api
 from tests.harness.images import Images
 from tests.harness.ingress import Ingress
 from tests.harness.reset import CRDS, LABEL
@@ -102,9 +102,16 @@ class Cluster:
                 if not self.is_local and (found := self.api.find(f"{CRDS}/{crd['metadata']['name']}")):
                     reset.refuse_unless_ours(found)
                 self.api.apply(crd)
-            for path in [self.api.path_of(crd) for crd in crds]:
-                wait_for(lambda path=path: condition(self.api.get(path), "Established") == "True", path, timeout=120)
+            for crd in crds:
+                wait_for(partial(self._serves, crd), f"the CRD {crd['metadata']['name']}", timeout=120)
             yield
+
+    def _serves(self, crd):
+        """Discovery lists a kind a moment after its CRD is Established."""
+        spec = crd["spec"]
+        version = next(one["name"] for one in spec["versions"] if one["served"])
+        listed = (self.api.find(f"/apis/{spec['group']}/{version}") or {}).get("resources", ())
+        return any(one["name"] == spec["names"]["plural"] for one in listed)
 
     @contextmanager
     def alone(self):
