@@ -85,6 +85,11 @@ def new_version(
     return FUNCTION_VERSION.manifest(function.key[0], version_name(function.key[1], sequence), metadata, spec=spec)
 
 
+def moved_to(version: str) -> Json:
+    """The merge patch of an alias's spec that gives this version every call."""
+    return {"version": version} | dict.fromkeys(("packageDigest", "weight", "secondaryVersion"))
+
+
 def rollback_target(alias: FunctionAlias) -> str:
     """A split is undone first. Only a lower number counts, so that a second rollback goes further back."""
     current = alias.spec.version or alias.status.resolved_version

@@ -37,7 +37,7 @@ from fissile.services.logs.formats import AGENT_NOTICE, Piece, nanoseconds, spli
 from fissile.services.logs.joining import Joiner
 
 LOGS_SHOWN = 3
-NAMESAKES_SHOWN = 5
+LOG_IDS_SHOWN = 5
 SEARCHED_LINES = 10_000  # of each worker, where there is no database
 MAX_LINE_BYTES = 64 * 1024
 
@@ -163,16 +163,16 @@ def history(call: Invocation, function: str, query: LogQuery, dbtype: str | None
     if query.request_id:
         found = _marked(call, function, msgspec.structs.replace(query, count=MAX_ENTRIES), dbtype)
         found = calls.select(found, query.request_id)[-query.count :]
-        _tell_of_namesakes(found)
+        _warn_of_reused_id(found)
     else:
         found = _marked(call, function, query, dbtype)
     return [LogEntry(one.time, one.worker, unmarked(one.text)) for one in found]
 
 
-def _tell_of_namesakes(entries: list[LogEntry]) -> None:
+def _warn_of_reused_id(entries: list[LogEntry]) -> None:
     log_ids = list(dict.fromkeys(filter(None, (calls.log_id_in(entry.text) for entry in entries))))
     if len(log_ids) > 1:
-        shown = ", ".join(log_ids[-NAMESAKES_SHOWN:])
+        shown = ", ".join(log_ids[-LOG_IDS_SHOWN:])
         output.warn(f"{len(log_ids)} calls had this request ID. For one alone, give its log ID. The latest: {shown}")
 
 

@@ -106,10 +106,10 @@ class AliasReconciler:
     async def _publish_alias(self, state: _Pass, alias: FunctionAlias, target: Shares | Blocked) -> None:
         fields: dict[str, object] = {}
         stays = f" Calls stay with {described(alias.shares)}." if alias.shares else ""
-        hindrance = target if isinstance(target, Blocked) else self._hindrance(state, alias, target)
-        if isinstance(target, Blocked) or hindrance:
-            assert hindrance
-            outcome = None if hindrance.temporary else False, hindrance.reason, f"{hindrance}{stays}"
+        blocker = target if isinstance(target, Blocked) else self._blocker(state, alias, target)
+        if isinstance(target, Blocked) or blocker:
+            assert blocker
+            outcome = None if blocker.temporary else False, blocker.reason, f"{blocker}{stays}"
             conditions = [condition(RESOLVED, *outcome), condition("Ready", *outcome)]
         else:
             conditions = [condition(RESOLVED, True, RESOLVED, f"Calls go to {described(target)}.")]
@@ -126,7 +126,7 @@ class AliasReconciler:
         conditions += self._drift(state, str(fields.get("resolved_version", alias.status.resolved_version)))
         await publish(self._store, FUNCTION_ALIAS, alias, conditions, (), **fields)
 
-    def _hindrance(self, state: _Pass, alias: FunctionAlias, target: Shares) -> Blocked | None:
+    def _blocker(self, state: _Pass, alias: FunctionAlias, target: Shares) -> Blocked | None:
         """Once each version has a worker, the move waits only so long for further ones."""
         needed, versions = self._workers_needed(state, alias, target), state.versions
         for name in needed:

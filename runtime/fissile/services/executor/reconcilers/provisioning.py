@@ -127,8 +127,8 @@ class Provisioner:
                 self._cache.on_function((namespace, function_of(name)))
 
 
-def provisioned_condition(provision: Provision, ready: int, hindrance: str) -> Condition:
-    """`hindrance` is why the function's workers do not start, if that is known."""
+def provisioned_condition(provision: Provision, ready: int, blocker: str) -> Condition:
+    """`blocker` is why the function's workers do not start, if that is known."""
     wanted, workers = provision.wanted, provision.workers
     if provision.error:
         return condition(PROVISIONED, False, "ProvisionedInvalid", provision.error)
@@ -139,7 +139,7 @@ def provisioned_condition(provision: Provision, ready: int, hindrance: str) -> C
     if provision.limit:
         message += f" It asks for {wanted.workers}, which is more than {provision.limit}."
     reason = "ProvisionedClamped" if provision.limit else "ProvisionedSatisfied" if met else "ProvisionedWarming"
-    return condition(PROVISIONED, met, reason, message if met else f"{message} {hindrance}".rstrip())
+    return condition(PROVISIONED, met, reason, message if met else f"{message} {blocker}".rstrip())
 
 
 def _error(function: Function, serving: RevisionPlan | None) -> str:

@@ -79,8 +79,7 @@ class Releases:
         # A rollback is no time for steps, and with nothing that serves there is nothing to protect.
         if old is None or not alias.shares or old.revision == version.revision or function.status.rollback.to:
             await self._delete(CANARY, canary)
-            spec: Json = {"version": new} | dict.fromkeys(("packageDigest", "weight", "secondaryVersion"))
-            await self._store.patch(FUNCTION_ALIAS, *alias.key, {"spec": spec})
+            await self._store.patch(FUNCTION_ALIAS, *alias.key, {"spec": releases.moved_to(new)})
             return
         # Each version is released once, so one that has failed or was rolled back stays so.
         is_begun = canary is not None and canary.spec.new_function == new

@@ -34,7 +34,7 @@ class ApiReply(NamedTuple):
     body: bytes | Body = b""
     fields: bytes = b""
     error_source: bytes = b""  # the part of the platform that it comes from, if it is an error and not a function's
-    fissions_component: bytes = b""  # Fission's word for that part, where it has another
+    fission_component: bytes = b""  # Fission's word for that part, where it has another
 
 
 class ApiError(StatusError):
@@ -60,7 +60,7 @@ def document(value: object, status: int = 200, fields: bytes = b"") -> ApiReply:
 
 def fields_of(reply: ApiReply) -> bytes:
     source = reply.error_source.decode()
-    return reply.fields + (source_fields(source, reply.fissions_component.decode() or source) if source else b"")
+    return reply.fields + (source_fields(source, reply.fission_component.decode() or source) if source else b"")
 
 
 def query_of(target: bytes) -> dict[str, str]:

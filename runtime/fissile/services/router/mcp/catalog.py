@@ -11,6 +11,7 @@ from functools import cached_property
 import msgspec
 
 from fissile.control.informer import latest
+from fissile.model.names import qualified
 from fissile.model.resources.function import Function
 from fissile.model.resources.tool import Definition, ToolStatus
 from fissile.model.schema.fields import Key
@@ -31,7 +32,7 @@ class Tool:
     @property
     def target(self) -> Key:
         namespace, name = self.function
-        return namespace, f"{name}:{self.status.alias}" if self.status.alias else name
+        return namespace, qualified(name, self.status.alias)
 
     @cached_property
     def definition(self) -> Definition:

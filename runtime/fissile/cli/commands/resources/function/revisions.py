@@ -7,7 +7,7 @@ from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.api import view
 from fissile.model import names, rollback
 from fissile.model.kinds import FUNCTION, FUNCTION_ALIAS, FUNCTION_VERSION, PACKAGE, REVISION
-from fissile.model.releases import rollback_target
+from fissile.model.releases import moved_to, rollback_target
 from fissile.model.resources.alias import ENV_DRIFT
 from fissile.model.resources.function import Function
 from fissile.model.resources.revision import Revision
@@ -78,7 +78,7 @@ def _roll_back_alias(call: Invocation, function: Function) -> None:
     releases.get_version(call.api, function, target)
     change = {
         "metadata": {"annotations": dict.fromkeys((manifests.SPEC_NAME, manifests.SPEC_UID))},
-        "spec": {"version": target} | dict.fromkeys(("packageDigest", "weight", "secondaryVersion")),
+        "spec": moved_to(target),
     }
     call.api.patch(FUNCTION_ALIAS, *alias.key, change)
     versioning.wait_for_alias(call, alias.metadata.name)
