@@ -75,7 +75,7 @@ def test_a_caller_hears_and_finds_only_its_own():
     for one in (function("f", "a", ("x", "1")), function("f", "b", ("x", "2")), function("f", "b", ("x", "2"))):
         catalog.on_function(None, one)
     assert heard == ["a", "b"]
-    of_b = Caller(None, str).within(["b"]).namespaces
-    assert Caller(frozenset("a"), str).within(["b"]).namespaces == frozenset()
+    of_b = Caller(None, str.encode).within(["b"]).namespaces
+    assert Caller(frozenset("a"), str.encode).within(["b"]).namespaces == frozenset()
     found = [catalog.find(of_b, name) for name in ("x", "b.x", "a.x", ".x", "b.")]
     assert [one and one.function[0] for one in found] == ["b", "b", None, None, None]

@@ -28,10 +28,10 @@ import time
 from flask import request
 
 
-def main(seconds: float = 0, size: int = 0):
+def main(seconds: float = 0, size: int = 0, header: str = "X-Fissile-Caller"):
     print("called", flush=True)
     time.sleep(seconds)
-    return request.headers.get("X-Fissile-Caller", "") + " " * size
+    return request.headers.get(header, "") + " " * size
 """
 
 
@@ -79,6 +79,16 @@ async def test_fissions_token_sees_the_namespaces_that_it_names(node, allowed, n
             assert text_of(await client.call_tool(name)) == "jwt:bot"
 
 
+async def test_a_tool_learns_who_called_as_a_guarded_route_does(node):
+    async def seen(subject, header="X-Fissile-Caller"):
+        async with connect(node.url, fissions(allowed_namespaces="blue", sub=subject, scope="read")) as client:
+            return text_of(await client.call_tool("who", {"header": header}))
+
+    assert [await seen(one) for one in ("é\n", "é%0A")] == ["jwt:%C3%A9%0A", "jwt:%C3%A9%250A"]
+    assert await seen("a" * 1100 + "1") != await seen("a" * 1100 + "2")
+    assert json.loads(await seen("é", "X-Fissile-Claims")).items() >= {"sub": "é", "scope": "read"}.items()
+
+
 @pytest.mark.parametrize("changes", [{"exp": 1}, {"exp": None}, {"sub": None}, {"key": "x" * 64}])
 def test_a_bad_token_is_refused(node, changes):
     assert status_with(node, fissions(allowed_namespaces="*", **changes)) == 401
@@ -90,7 +100,7 @@ async def test_the_login_issues_a_token_that_opens_tools_and_no_route(node):
     claims = jwt.decode(token := token.strip(), SIGNING_KEY, ["HS256"], audience="fissile-mcp")
     assert (claims["allowed_namespaces"], claims["exp"] - claims["nbf"]) == (["blue"], 3600)
     async with connect(node.url, token) as client:
-        assert (list(await listed(client)), text_of(await client.call_tool("who"))) == (["who"], "jwt:bot%0D%0AX: y")
+        assert (list(await listed(client)), text_of(await client.call_tool("who"))) == (["who"], "jwt:bot%0D%0AX:%20y")
     account = {"username": "admin", "password": "sesame"}
     for_routes = node.call("/auth/login", json_body=account).json()["accesstoken"]
     assert [status_with(node, one, "/who") for one in (token, for_routes)] == [401, 200]

@@ -115,12 +115,10 @@ class InnerRequest(Request):
         """Waits until `received` is the whole body, or is longer than `limit`. Raises ResponseCut."""
         self._limit = limit
         while not (self.is_cut or self.has_ended or len(self.received) > limit):
-            self._reader = reader = asyncio.get_running_loop().create_future()
-            self._hold_back(False)
             # Until the head has come, the function's timeout is the limit.
-            timer = reader.get_loop().call_later(silent_seconds, self._cut) if self.response else None
+            timer = asyncio.get_running_loop().call_later(silent_seconds, self._cut) if self.response else None
             try:
-                await reader
+                await self._change()
             finally:
                 if timer:
                     timer.cancel()
@@ -134,6 +132,21 @@ class InnerRequest(Request):
             await self.read_response(HELD_BYTES, silent_seconds)
             block, self.received = bytes(self.received), bytearray()
             yield block
+
+    async def head(self) -> Response:
+        """Waits for none of the body. Raises ResponseCut."""
+        while self.response is None:
+            await self._change()
+        return self.response
+
+    async def parts(self) -> AsyncIterator[bytes]:
+        """The response's body, each part as soon as it comes. Raises ResponseCut."""
+        while self.received or not self.has_ended:
+            if self.received:
+                part, self.received = bytes(self.received), bytearray()
+                yield part
+            else:
+                await self._change()
 
     def close(self) -> None:
         """Before the response's end, this is a client that leaves."""
@@ -161,6 +174,13 @@ class InnerRequest(Request):
         if len(self.received) > self._limit and not last:
             self._hold_back(True)
         self._wake()
+
+    def _change(self) -> asyncio.Future[None]:
+        if self.is_cut:
+            raise ResponseCut
+        self._reader = reader = asyncio.get_running_loop().create_future()
+        self._hold_back(False)
+        return reader
 
     def _cut(self) -> None:
         self.is_cut = True

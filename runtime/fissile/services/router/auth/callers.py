@@ -1,11 +1,18 @@
 """Who made a call, and the credentials in its headers. No I/O."""
 
-from typing import NamedTuple
+import json
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from fissile.auth.apikeys import PREFIX
 from fissile.http.heads import RequestHead
 
 _PREFIX = PREFIX.encode()
+_NAME_BYTES = 1024
+# The HeaderPolicy removes both from every request.
+_CALLER, _CLAIMS = b"X-Fissile-Caller: %b\r\n", b"X-Fissile-Claims: %b\r\n"
 
 
 class Caller(NamedTuple):
@@ -16,9 +23,19 @@ class Caller(NamedTuple):
 ANONYMOUS = Caller(b"", b"")
 
 
-def caller_field(name: bytes) -> bytes:
-    """The HeaderPolicy removes every header that starts as this one does, from every request."""
-    return b"X-Fissile-Caller: %b\r\n" % name
+def key_caller(key_name: str) -> Caller:
+    name = b"apikey:" + key_name.encode()
+    return Caller(name, _CALLER % name)
+
+
+def token_caller(claims: Mapping[str, Any]) -> Caller:
+    """A token that a client has got for itself may have no subject."""
+    subject = next((str(claims[name]) for name in ("sub", "client_id", "azp") if claims.get(name) is not None), "")
+    name = b"jwt:" + quote(subject, safe="!#$&'()*+/:=?@[]|", errors="surrogatepass").encode()
+    if len(name) > _NAME_BYTES:
+        name = b"jwt:sha256:" + sha256(name).hexdigest().encode()
+    as_json = json.dumps(claims, separators=(",", ":")).encode()  # all in printable ASCII
+    return Caller(name, _CALLER % name + _CLAIMS % as_json)
 
 
 def bearer_token(request: RequestHead) -> bytes:

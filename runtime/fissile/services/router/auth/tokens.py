@@ -1,26 +1,23 @@
 """The issuers that routes name: their keys are kept fresh, and a token that they have verified is remembered."""
 
 import asyncio
-import json
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from hashlib import sha256
 from typing import NamedTuple, NoReturn
-from urllib.parse import quote
 
-from fissile.auth.issuers import REFRESH_SECONDS, Claims, InvalidToken, Issuer
+from fissile.auth.issuers import REFRESH_SECONDS, InvalidToken, Issuer
 from fissile.auth.jwks import FetchPolicy, fetch_keys
 from fissile.base.retries import backoff
 from fissile.base.tasks import Background
 from fissile.model.resources.guards import RouteAuth
 from fissile.model.schema.fields import Key
-from fissile.services.router.auth.callers import Caller, caller_field
+from fissile.services.router.auth.callers import Caller, token_caller
 
 CACHED_BYTES = 8 * 1024 * 1024
 _ENTRY_BYTES = 512  # what an entry takes besides its headers
-_NAME_BYTES = 1024
 
 
 class _Verified(NamedTuple):
@@ -72,7 +69,7 @@ class Tokens:
                 return None
         except InvalidToken as error:
             return str(error)
-        caller = _caller(claims)
+        caller = token_caller(claims)
         if self._cached_bytes >= CACHED_BYTES:
             self._cache, self._cached_bytes = {}, 0
         self._cache[key] = _Verified(caller, min(float(claims["exp"]), now + REFRESH_SECONDS), issuer, issuer.version)
@@ -88,13 +85,3 @@ class Tokens:
                     self._on_change(route)
             failures = failures + 1 if issuer.error else 0
             await asyncio.sleep(backoff(failures, longest=REFRESH_SECONDS / 4) if failures else REFRESH_SECONDS)
-
-
-def _caller(claims: Claims) -> Caller:
-    """A token that a client has got for itself may have no subject."""
-    subject = next((str(claims[name]) for name in ("sub", "client_id", "azp") if claims.get(name) is not None), "")
-    name = b"jwt:" + quote(subject, safe="!#$&'()*+/:=?@[]|", errors="surrogatepass").encode()
-    if len(name) > _NAME_BYTES:
-        name = b"jwt:sha256:" + sha256(name).hexdigest().encode()
-    as_json = json.dumps(claims, separators=(",", ":")).encode()  # all in printable ASCII
-    return Caller(name, caller_field(name) + b"X-Fissile-Claims: %b\r\n" % as_json)

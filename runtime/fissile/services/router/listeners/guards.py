@@ -25,7 +25,7 @@ from fissile.model.resources.guards import GUARDED, Rate, RouteAuth, parse_rate
 from fissile.model.resources.httptrigger import HTTPTrigger, HTTPTriggerSpec, route_error
 from fissile.model.schema.fields import Condition, Key
 from fissile.services.context import Context
-from fissile.services.router.auth.callers import ANONYMOUS, Caller, api_key, bearer_token, caller_field
+from fissile.services.router.auth.callers import ANONYMOUS, Caller, api_key, bearer_token, key_caller
 from fissile.services.router.auth.rates import ClientKind, RateLimiter, bucket_of, network_of
 from fissile.services.router.messages import failures
 from fissile.services.router.messages.cors import Cors
@@ -223,8 +223,7 @@ class Guards:
         namespace, route = guard.key
         for found in self._keys.find(key):
             if found.metadata.namespace == namespace and route in found.spec.routes:
-                name = b"apikey:" + found.metadata.name.encode()
-                self._callers[guard, key] = caller = Caller(name, caller_field(name))
+                self._callers[guard, key] = caller = key_caller(found.metadata.name)
                 return caller
         return _NO_KEY if not key else _BAD_KEY if self._key_objects.covers(namespace) else _NO_KEYS_READ
 

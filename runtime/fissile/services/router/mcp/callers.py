@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fissile.auth import apikeys, bearer
+from fissile.auth import apikeys
 from fissile.auth.apikeys import ApiKeys
-from fissile.http.heads import RequestHead
 from fissile.model.resources.apikey import ApiKey
 from fissile.model.resources.tool import NAMESPACES_CLAIM
 from fissile.model.schema.fields import Key
+from fissile.services.router.auth.callers import key_caller, token_caller
 from fissile.services.router.mcp.catalog import Namespaces
 from fissile.settings.mcp import McpOAuth
 
@@ -22,7 +22,7 @@ _NO_CREDENTIALS = "send the header Authorization: Bearer KEY, with a key from `f
 
 class Caller(NamedTuple):
     namespaces: Namespaces
-    identity: Callable[[str], str]  # as a function of that namespace is told
+    fields: Callable[[str], bytes]  # the header lines that tell a function of that namespace who has called
 
     def within(self, owners: Collection[str] | None) -> "Caller":
         """On a host that belongs to some namespaces, only their tools are served."""
@@ -46,13 +46,6 @@ def namespaces_in(claim: object) -> Namespaces:
     return None if "*" in names else frozenset(name for name in names if isinstance(name, str))
 
 
-def credential_of(request: RequestHead) -> str:
-    """A gateway in front may use the Authorization header itself, so a key also counts in X-API-Key."""
-    key = (request.get(b"x-api-key") or b"").decode("latin-1")
-    is_key = key.startswith(apikeys.PREFIX)
-    return key if is_key else bearer.parse((request.get(b"authorization") or b"").decode("latin-1"))
-
-
 class Authenticator:
     def __init__(self, keys: ApiKeys, login: Callable[[str], Claims | None] | None, oauth: McpOAuth | None) -> None:
         """`login` gives the claims of a token that the router's signing key has signed."""
@@ -72,8 +65,8 @@ class Authenticator:
             if not (keys := self._keys_of(credential)):
                 raise Refused("the key is unknown or revoked, or was not made with --tools")
             # One key may be stored in several namespaces, each of which has its own name for it.
-            names = {key.metadata.namespace: f"apikey:{key.metadata.name}" for key in keys}
-            return Caller(frozenset(names), names.__getitem__)
+            fields = {key.metadata.namespace: key_caller(key.metadata.name).fields for key in keys}
+            return Caller(frozenset(fields), fields.__getitem__)
         if self._login and (claims := self._login(credential)) is not None:
             if "exp" not in claims or not claims.get("sub"):
                 raise Refused("the token lacks sub or exp; `fissile token create --allowed-namespaces` makes one")
@@ -109,4 +102,4 @@ class Authenticator:
 
 
 def _caller_of(claims: Claims, claim: str) -> Caller:
-    return Caller(namespaces_in(claims.get(claim)), lambda _namespace: f"jwt:{claims.get('sub', '')}")
+    return Caller(namespaces_in(claims.get(claim)), lambda _namespace: token_caller(claims).fields)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from weakref import WeakKeyDictionary
@@ -71,33 +71,6 @@ class Budget:
                 del self._used[key]
 
 
-class _ToolRequest(InnerRequest):
-    """Gives each part of the response as it comes, as progress must not wait for more."""
-
-    __slots__ = ()
-
-    async def head(self) -> Response:
-        while self.response is None:
-            await self._change()
-        return self.response
-
-    async def parts(self) -> AsyncIterator[bytes]:
-        """Raises ResponseCut."""
-        while self.received or not self.has_ended:
-            if self.received:
-                part, self.received = bytes(self.received), bytearray()
-                yield part
-            else:
-                await self._change()
-
-    async def _change(self) -> None:
-        if self.is_cut:
-            raise ResponseCut
-        self._reader = asyncio.get_running_loop().create_future()
-        self._hold_back(False)
-        await self._reader
-
-
 class ToolCalls:
     def __init__(self, settings: Mcp, backends: Backends, start: Starter, responses: LocalResponses) -> None:
         # What fits in HELD_BYTES is not counted, so that large messages never shut out small ones.
@@ -109,7 +82,8 @@ class ToolCalls:
         self._checkers: WeakKeyDictionary[Tool, tuple[Checker, Checker]] = WeakKeyDictionary()
         self._slow_checks = ThreadPoolExecutor(1, "schema checks")
 
-    async def call(self, tool: Tool, arguments: Json, identity: str, outer: Request, report: Report) -> CallToolResult:
+    async def call(self, tool: Tool, arguments: Json, caller: bytes, outer: Request, report: Report) -> CallToolResult:
+        """`caller` holds the header lines that say who has called."""
         if tool not in self._checkers:
             self._checkers[tool] = Checker(tool.definition.input_schema), Checker(tool.definition.output_schema)
         of_input, of_output = self._checkers[tool]
@@ -118,7 +92,7 @@ class ToolCalls:
                 if errors := await self._errors(of_input, arguments):
                     self._count(tool, outer, 422)
                     return results.error(f"the arguments are not valid: {errors}")
-                result = await self._run(tool, arguments, identity, outer, report)
+                result = await self._run(tool, arguments, caller, outer, report)
                 if depth_of([result.structured_content, result.meta]) > MAX_RESULT_DEPTH + 1:
                     return results.failed(None, f"its result is nested more than {MAX_RESULT_DEPTH} deep")
                 if result.is_error or not tool.definition.output_schema:
@@ -145,12 +119,11 @@ class ToolCalls:
             series.to_head[status].observe(0)
             series.to_end.observe(0)
 
-    async def _run(self, tool: Tool, arguments: Json, identity: str, outer: Request, report: Report) -> CallToolResult:
+    async def _run(self, tool: Tool, arguments: Json, caller: bytes, outer: Request, report: Report) -> CallToolResult:
         passed = b"".join(field(name, value) for name in PASSED_HEADERS if (value := outer.get(name)))
         url = invoking.function_path(*tool.target).encode()
-        inner = _ToolRequest(b"POST", url, b"localhost", JSON + _ACCEPT + passed, self._batch)
-        ours = field(b"X-Fissile-Caller", identity.encode(errors="replace")[:1024])
-        ours += field(b"X-Fissile-Tool", tool.status.name.encode())
+        inner = InnerRequest(b"POST", url, b"localhost", JSON + _ACCEPT + passed, self._batch)
+        ours = caller + field(b"X-Fissile-Tool", tool.status.name.encode())
         response = None
         try:
             inner.peer = outer.peer
@@ -169,7 +142,7 @@ class ToolCalls:
         finally:
             inner.close()
 
-    async def _read(self, tool: Tool, inner: _ToolRequest, response: Response, report: Report) -> CallToolResult:
+    async def _read(self, tool: Tool, inner: InnerRequest, response: Response, report: Report) -> CallToolResult:
         has_lines = response.status == 200 and results.content_type(response)[0] == results.LINES_TYPE
         held, size, limit, result = bytearray(), 0, self._settings.result_bytes, None
         with self.memory.holding(amount=0) as hold:

@@ -21,8 +21,9 @@ from fissile.model.kinds import API_KEY, FUNCTION
 from fissile.model.resources.tool import MCP_PATH
 from fissile.model.schema.fields import Key
 from fissile.services.context import Context
+from fissile.services.router.auth.callers import api_key
 from fissile.services.router.balancing.backends import Backends
-from fissile.services.router.mcp.callers import Authenticator, Caller, Claims, Refused, credential_of
+from fissile.services.router.mcp.callers import Authenticator, Caller, Claims, Refused
 from fissile.services.router.mcp.catalog import Catalog
 from fissile.services.router.messages import paths
 from fissile.services.router.messages.cors import preflight_method
@@ -81,7 +82,9 @@ class McpEndpoint:
         if path not in _ENDPOINT:
             is_ours = is_on and is_free and self._oauth is not None
         else:
-            is_ours = (is_on and is_free) or self._authenticator.is_for_tools(credential_of(request), routes)
+            is_ours = (is_on and is_free) or self._authenticator.is_for_tools(
+                api_key(request).decode("latin-1"), routes
+            )
         if not is_ours:
             return False
         if preflight_method(request) is not None:
@@ -110,7 +113,7 @@ class McpEndpoint:
 
     async def _caller(self, request: Request) -> Caller:
         await self._context.informer(API_KEY).synced()
-        return await self._authenticator.caller(credential_of(request))
+        return await self._authenticator.caller(api_key(request).decode("latin-1"))
 
     async def _load(self) -> "McpServer":
         async with self._loading:
@@ -128,7 +131,7 @@ class McpEndpoint:
         return self._server
 
     def _challenge(self, request: Request) -> bytes:
-        parameters = ['error="invalid_token"'] if credential_of(request) else []
+        parameters = ['error="invalid_token"'] if api_key(request) else []
         if oauth := self._oauth:
             url = urlsplit(oauth.resource)
             parameters.append(f'resource_metadata="{url.scheme}://{url.netloc}{METADATA_PATH}{MCP_PATH}"')

@@ -102,8 +102,8 @@ class McpServer:
         exchange = _exchange_of(context)
         if (tool := self._catalog.find(exchange.caller.namespaces, params.name)) is None:
             raise MCPError(types.INVALID_PARAMS, "tool not found")
-        identity, report = exchange.caller.identity(tool.function[0]), context.session.report_progress
-        return await self._calls.call(tool, params.arguments or {}, identity, exchange.request, report)
+        caller, report = exchange.caller.fields(tool.function[0]), context.session.report_progress
+        return await self._calls.call(tool, params.arguments or {}, caller, exchange.request, report)
 
     async def _listen(
         self, context: Context, params: types.SubscriptionsListenRequestParams
