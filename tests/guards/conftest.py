@@ -3,23 +3,12 @@ import time
 
 import jwt
 import pytest
-import uvloop
 from aiohttp import web
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fissile.auth import issuers
 from fissile.http.web import listening
-from tests.support.routing import scripted_site
-
-
-def pytest_asyncio_loop_factories(config, item):
-    return {"uvloop": uvloop.new_event_loop}
-
-
-@pytest.fixture
-async def site(tmp_path):
-    async with scripted_site(tmp_path) as site:
-        yield site
+from tests.support.routing_fixtures import pytest_asyncio_loop_factories, site  # noqa: F401
 
 
 class ScriptedIssuer:

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, cast
 from fissile.base.errors import UserError
 from fissile.base.units import parse_duration
 from fissile.client import manifests
-from fissile.client.deploy import guarding, tools
+from fissile.client.deploy import guarding, scalars, tools
 from fissile.client.deploy.projects import STYLES, Choices, Project
 from fissile.model.resources.httptrigger import ROUTE_METHODS
 from fissile.model.resources.invocation import MAX_AGE_SECONDS, MAX_ATTEMPTS
@@ -24,7 +24,6 @@ from fissile.model.resources.route_config import PARENT_FORM, parse_parent
 from fissile.model.resources.versioning import MAX_RETAIN, MOST_MIN_CALLS
 from fissile.model.schema.objectmeta import is_dns_label, is_dns_subdomain
 
-MAX_NUMBER = 2**31 - 1
 MEBIBYTES = range(16, 1024**2 + 1)
 VARIABLE_NAME = re.compile(r"(?!\.\.|\.\Z)[-._a-zA-Z][-._a-zA-Z0-9]{0,252}")  # it is a Secret's key too
 VARIABLE_ADVICE = "letters, digits, `_`, `-` and `.`, with no digit first"
@@ -191,16 +190,16 @@ def conflict(config: Config) -> tuple[str, str] | None:
 
 def seconds(value: object) -> int:
     with suppress(UserError):
-        text = _squeezed(value)
+        text = scalars.squeezed(value)
         amount = float(text) if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text) else parse_duration(text)
-        if 1 <= amount <= MAX_NUMBER:
+        if 1 <= amount <= scalars.MAX_NUMBER:
             return math.ceil(round(amount, 6))
     raise ValueError("seconds such as 300, or a duration such as 5m, of 1 second or more")
 
 
 def mebibytes(value: object) -> int:
     """M and G count in 1024s however they are spelled, as for Docker and Lambda."""
-    if parts := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)(?:([mg])i?b?)?", _squeezed(value)):
+    if parts := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)(?:([mg])i?b?)?", scalars.squeezed(value)):
         amount = math.ceil(Decimal(parts[1]) * (1024 if parts[2] == "g" else 1))
         if amount in MEBIBYTES:
             return amount
@@ -210,7 +209,7 @@ def mebibytes(value: object) -> int:
 def scale(value: object) -> Scale:
     wanted = "MIN-MAX workers such as 0-10, or any of min, max and calls with a number each"
     if isinstance(value, str):
-        text = re.sub(r"^([0-9]+)-([0-9]+)", r"min=\1,max=\2", _squeezed(value))
+        text = re.sub(r"^([0-9]+)-([0-9]+)", r"min=\1,max=\2", scalars.squeezed(value))
         pairs = [part.split("=") for part in text.split(",")]
         if not all(len(pair) == 2 and pair[0] in Scale._fields for pair in pairs):
             raise ValueError(wanted)
@@ -220,8 +219,8 @@ def scale(value: object) -> Scale:
     numbers = {}
     for spelling, number in value.items():
         key = _known((str(spelling),), Scale._fields)
-        numbers[key] = _parsed((spelling,), _whole(0 if key == "min" else 1), number)
-    if numbers.get("min", 0) > numbers.get("max", MAX_NUMBER):
+        numbers[key] = _parsed((spelling,), scalars.whole(0 if key == "min" else 1), number)
+    if numbers.get("min", 0) > numbers.get("max", scalars.MAX_NUMBER):
         raise ValueError("a min that is not above its max")
     return Scale(**numbers)
 
@@ -252,7 +251,7 @@ def schedule(value: object) -> str:
     from fissile.model.cron import parse_cron  # it loads the time zone machinery
 
     try:
-        parse_cron(text := _text(value).strip())
+        parse_cron(text := scalars.string(value).strip())
     except UserError as error:
         raise ValueError(f"a cron expression such as '0 3 * * *' ({error.message.rstrip('.')})") from None
     return text
@@ -303,7 +302,7 @@ def _window_start(value: object) -> str:
 def _window_duration(value: object) -> str:
     """A bare number is refused, as 8 may well mean hours."""
     try:
-        window_seconds(text := _squeezed(value))
+        window_seconds(text := scalars.squeezed(value))
     except UserError:
         raise ValueError("a duration such as 10h or 1h30m, from 1s to 8784h") from None
     return text
@@ -338,60 +337,23 @@ def _secret_key(value: object) -> SecretKey:
     return SecretKey(secret, key)
 
 
-def _text(value: object) -> str:
-    if not isinstance(value, str) or not value.strip() or "\0" in value:
-        raise ValueError("a string that is not empty")
-    return value
-
-
 def _file(value: object) -> Path:
-    return Path(_text(os.fspath(value) if isinstance(value, os.PathLike) else value))
-
-
-def _label(value: object) -> str:
-    if not (isinstance(value, str) and is_dns_label(value)):
-        raise ValueError("up to 63 lower-case letters, digits and inner dashes")
-    return value
-
-
-def _switch(value: object) -> bool:
-    if (text := _squeezed(value)) not in ("true", "false"):
-        raise ValueError("true or false")
-    return text == "true"
-
-
-def _whole(least: int) -> Callable[[object], int]:
-    def read(value: object) -> int:
-        if not re.fullmatch(r"[0-9]{1,10}", text := _squeezed(value)) or not least <= int(text) <= MAX_NUMBER:
-            raise ValueError(f"a whole number of {least} or more")
-        return int(text)
-
-    return read
+    return Path(scalars.string(os.fspath(value) if isinstance(value, os.PathLike) else value))
 
 
 def _style(value: object) -> str:
-    if (word := _squeezed(value)) not in STYLES:
+    if (word := scalars.squeezed(value)) not in STYLES:
         raise ValueError(f"one of {', '.join(STYLES)}")
     return word
 
 
-def _between(least: int, most: int) -> Callable[[object], int]:
-    def read(value: object) -> int:
-        with suppress(ValueError):
-            if (number := _whole(least)(value)) <= most:
-                return number
-        raise ValueError(f"a whole number from {least} to {most}")
-
-    return read
-
-
 def _callee(value: object) -> str:
     """A function's name, with any `:ALIAS` or `:VERSION`."""
-    return ":".join(map(_label, value.split(":", 1))) if isinstance(value, str) else _label(value)
+    return ":".join(map(scalars.label, value.split(":", 1))) if isinstance(value, str) else scalars.label(value)
 
 
 def _versioning(value: object) -> str:
-    if (word := _squeezed(value)) not in ("auto", "manual"):
+    if (word := scalars.squeezed(value)) not in ("auto", "manual"):
         raise ValueError("auto or manual")
     return word
 
@@ -403,38 +365,36 @@ def _age(value: object) -> int:
 
 
 def _mode(value: object) -> str:
-    if (word := _squeezed(value)) not in ("async", "sync"):
+    if (word := scalars.squeezed(value)) not in ("async", "sync"):
         raise ValueError("async or sync")
     return word
 
 
 def _path(value: object) -> str:
-    return manifests.rooted(_text(value))
+    return manifests.rooted(scalars.string(value))
 
 
 def route(value: object) -> bool | str:
     with suppress(ValueError):
-        return _switch(value) if _squeezed(value) in ("true", "false") else _path(value)
+        return scalars.switch(value) if scalars.squeezed(value) in ("true", "false") else _path(value)
     raise ValueError("true, false or a path")
 
 
 def gateway(value: object) -> bool | str:
     with suppress(ValueError, UserError):
-        return _switch(value) if _squeezed(value) in ("true", "false") else str(parse_parent(_text(value).strip()))
+        return (
+            scalars.switch(value)
+            if scalars.squeezed(value) in ("true", "false")
+            else str(parse_parent(scalars.string(value).strip()))
+        )
     raise ValueError(f"true for the install's default, or {PARENT_FORM}")
 
 
 def _methods(value: object) -> tuple[str, ...]:
-    words = [_squeezed(one).upper() for one in (value if isinstance(value, list | tuple) else [value])]
+    words = [scalars.squeezed(one).upper() for one in (value if isinstance(value, list | tuple) else [value])]
     if not words or not set(words) <= set(ROUTE_METHODS):
         raise ValueError(f"a list of {', '.join(ROUTE_METHODS)}")
     return tuple(dict.fromkeys(words))
-
-
-def _squeezed(value: object) -> str:
-    """A scalar as text, in lower case and with no spaces around its words."""
-    text = str(value).strip().lower() if isinstance(value, str | int | float) else ""
-    return re.sub(r"(?<=[^0-9\s])\s+|(?<=[0-9])\s+(?=[^0-9\s])", "", text) if len(text) < 200 else text
 
 
 def _known(path: tuple[str], keys: Collection[str]) -> str:
@@ -467,55 +427,55 @@ def _declared(values: Config | Scale) -> dict[str, Any]:
 
 
 PARSERS: dict[str, Callable[[Any], Any]] = {
-    "name": _label,
-    "environment": _label,
-    "entry": _text,
-    "command": _text,
+    "name": scalars.label,
+    "environment": scalars.label,
+    "entry": scalars.string,
+    "command": scalars.string,
     "style": _style,
-    "build": _switch,
+    "build": scalars.switch,
     "variables": _variables,
     "secrets": secrets,
     "env_file": _file,
     "timeout": seconds,
     "memory": mebibytes,
     "scale": scale,
-    "provisioned_concurrency": _whole(0),
+    "provisioned_concurrency": scalars.whole(0),
     "provisioned_schedule": windows,
-    "async_retry_max_attempts": _between(1, MAX_ATTEMPTS),
+    "async_retry_max_attempts": scalars.between(1, MAX_ATTEMPTS),
     "async_max_age": _age,
     "async_on_success": _callee,
     "async_on_failure": _callee,
     "versioning": _versioning,
-    "retain_versions": _between(1, MAX_RETAIN),
-    "canary": _switch,
-    "canary_step": _between(1, 100),
+    "retain_versions": scalars.between(1, MAX_RETAIN),
+    "canary": scalars.switch,
+    "canary_step": scalars.between(1, 100),
     "canary_interval": seconds,
-    "canary_threshold": _between(0, 100),
-    "canary_min_calls": _between(1, MOST_MIN_CALLS),
+    "canary_threshold": scalars.between(0, 100),
+    "canary_min_calls": scalars.between(1, MOST_MIN_CALLS),
     "invocation_mode": _mode,
     "route": route,
     "prefix": _path,
     "host": host,
     "methods": _methods,
-    "ingress": _switch,
-    "ingress_tls": _label,
+    "ingress": scalars.switch,
+    "ingress_tls": scalars.label,
     "gateway": gateway,
     **guarding.PARSERS,
     "schedule": schedule,
-    "expose_as_mcp": _switch,
+    "expose_as_mcp": scalars.switch,
     **tools.PARSERS,
 }
 _WINDOW_PARSERS: dict[str, Callable[[Any], Any]] = {
     "name": _window_name,
     "start": _window_start,
     "duration": _window_duration,
-    "target": _whole(0),
+    "target": scalars.whole(0),
 }
 # The flags that are spelled unlike their keys.
 _ALIASES: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "entrypoint": ("entry", _text),
+    "entrypoint": ("entry", scalars.string),
     **{key[:-1]: (key, PARSERS[key]) for key in guarding.CORS if key.endswith(("origins", "methods", "headers"))},
-    "no_route": ("route", lambda value: not _switch(value)),
+    "no_route": ("route", lambda value: not scalars.switch(value)),
 }
 # Other platforms' words, which no likeness of spelling would lead from.
 _MEANT = {

@@ -10,6 +10,7 @@ from typing import Any
 
 from fissile.base.errors import UserError
 from fissile.base.units import parse_duration
+from fissile.client.deploy import scalars
 from fissile.model.resources.guards import AUTH_TYPES, NONE, parse_rate
 from fissile.model.schema.fields import Json
 
@@ -97,18 +98,14 @@ def _with(part: Json, places: Mapping[str, str], changes: Mapping[str, Any]) -> 
     return {field: value for field, value in (part | changed).items() if value or field not in changed}
 
 
-def _word(value: object) -> str:
-    return "".join(str(value).lower().split()) if isinstance(value, str | int) else ""
-
-
 def _auth(value: object) -> str:
-    if (word := re.sub("[-_]", "", _word(value))) not in AUTH_TYPES:
+    if (word := re.sub("[-_]", "", scalars.squeezed(value))) not in AUTH_TYPES:
         raise ValueError("apikey, jwt or none")
     return word
 
 
 def _rate(value: object) -> str:
-    calls, _, unit = (text := _word(value)).partition("/")
+    calls, _, unit = (text := scalars.squeezed(value)).partition("/")
     short = next((one for one, names in _UNITS.items() if unit in names.split()), "")
     with suppress(UserError):
         if text == NONE or parse_rate(f"{calls}/{short}"):
@@ -116,15 +113,9 @@ def _rate(value: object) -> str:
     raise ValueError("calls for each second, minute or hour, such as 5/s, 10/m or 1000/h, or none")
 
 
-def _text(value: object) -> str:
-    if not (isinstance(value, str) and value.strip() and value.strip().isprintable()):
-        raise ValueError("a string on one line")
-    return value.strip()
-
-
 def _items(value: object) -> list[str]:
     try:
-        return [_text(item) for item in (value if isinstance(value, list | tuple) else [value])]
+        return [scalars.line(item) for item in (value if isinstance(value, list | tuple) else [value])]
     except ValueError:
         raise ValueError("a string, or a list of strings") from None
 
@@ -145,14 +136,8 @@ def _origin(text: str) -> str:
     return text.lower().removesuffix("/")
 
 
-def _switch(value: object) -> bool:
-    if (word := _word(value)) not in ("true", "false"):
-        raise ValueError("true or false")
-    return word == "true"
-
-
 def _age(value: object) -> str:
-    text = f"{word}s" if (word := _word(value)).isdecimal() else word
+    text = f"{word}s" if (word := scalars.squeezed(value)).isdecimal() else word
     with suppress(UserError):
         if parse_duration(text) >= 0:
             return text
@@ -161,14 +146,14 @@ def _age(value: object) -> str:
 
 PARSERS: dict[str, Callable[[Any], Any]] = {
     "auth": _auth,
-    "jwt_issuer": _text,
+    "jwt_issuer": scalars.line,
     "jwt_audience": _audiences,
-    "jwks_url": _text,
+    "jwks_url": scalars.line,
     "rate_limit": _rate,
     "cors_origins": _listed(_origin),
     "cors_methods": _listed(str.upper),
     "cors_headers": _listed(str),
     "cors_expose_headers": _listed(str),
-    "cors_credentials": _switch,
+    "cors_credentials": scalars.switch,
     "cors_max_age": _age,
 }

@@ -16,7 +16,8 @@ from msgspec import structs
 from fissile.kube.errors import NotFound
 from fissile.model import releases
 from fissile.model.conditions import condition
-from fissile.model.kinds import FUNCTION, FUNCTION_ALIAS, FUNCTION_VERSION, REVISION
+from fissile.model.kinds import FUNCTION, FUNCTION_VERSION, REVISION
+from fissile.model.resources.alias import FunctionAlias
 from fissile.model.resources.function import Function, FunctionSpec
 from fissile.model.resources.revision import Revision
 from fissile.model.resources.tool import (
@@ -121,11 +122,12 @@ def without_secrets(signature: str, plan: RevisionPlan) -> str:
 
 
 class Tools:
-    def __init__(self, context: Context, enqueue: Callable[[Key], None]) -> None:
+    def __init__(
+        self, context: Context, aliases_of: Callable[[Key], Iterable[FunctionAlias]], enqueue: Callable[[Key], None]
+    ) -> None:
         """`enqueue` is given each function whose rival for a name has come or gone."""
         self._store, self._revisions, self._enqueue = context.store, context.informer(REVISION), enqueue
-        self._versions = context.informer(FUNCTION_VERSION)
-        self._aliases_of = context.informer(FUNCTION_ALIAS).index(lambda alias: [alias.function])
+        self._versions, self._aliases_of = context.informer(FUNCTION_VERSION), aliases_of
         self._claimants = context.informer(FUNCTION).index(_claims)  # by namespace and name
         context.informer(FUNCTION).subscribe(self._on_function)
 

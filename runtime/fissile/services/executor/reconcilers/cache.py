@@ -46,12 +46,12 @@ class InformerCache:
         # A revision that still serves may use what its function no longer names.
         self._revisions_using = self.revisions.index(_used_by_revision)
         self._environments_using = self.environments.index(lambda each: _used_by_runtime(each.key[0], each.spec))
-        self.tools = Tools(context, lambda key: self.on_function(key))
         self.versions = context.informer(kinds.FUNCTION_VERSION)
         self.aliases = context.informer(kinds.FUNCTION_ALIAS)
         self.canaries = context.informer(kinds.CANARY)
         self.versions_of = self.versions.index(lambda each: [each.function])
         self.aliases_of = self.aliases.index(lambda each: [each.function])
+        self.tools = Tools(context, self.aliases_of, lambda key: self.on_function(key))
         self._versions_using = self.versions.index(_used_by_version)
         self._triggers = [context.informer(kind) for kind in kinds.TRIGGER_KINDS]
         self._pinning = [triggers.index(_pinned_function) for triggers in self._triggers]
