@@ -3,7 +3,8 @@
 import pytest
 
 from fissile.kube.errors import ApiError
-from fissile.model.kinds import ENVIRONMENT, FUNCTION, QUEUE_TRIGGER, TIME_TRIGGER
+from fissile.model.kinds import CANARY, ENVIRONMENT, FUNCTION, HTTP_TRIGGER, PACKAGE, QUEUE_TRIGGER, TIME_TRIGGER
+from tests.support.waiting import wait_for
 
 NOBODY = {"type": "name", "name": "nobody"}
 UNBUILT = {"environment": {"namespace": "", "name": "absent"}, "package": {}, "InvokeStrategy": {}}
@@ -46,3 +47,40 @@ def test_its_update_keeps_the_variables_that_its_types_lack(dev):
         known = {field: read["status"][field] for field in ("conditions", "observedGeneration")}
         assert site.api.replace(FUNCTION, read | {"spec": spec, "status": known})["spec"].get("env") == variables
         assert "env" not in site.patch(FUNCTION, name, spec={"env": None})["spec"]
+
+
+PINNED = NOBODY | {"alias": "prod"}
+QUEUE = {"topic": "a", "mqtkind": "keda", "messageQueueType": "stan"}
+LATER = {
+    "streaming": {"idleTimeoutSeconds": 5},
+    "tool": {"toolName": "a"},
+    "state": {},
+    "versioning": {"mode": "manual"},
+}
+CODE = {"type": "literal", "literal": "eA=="}
+RELEASE = {"trigger": "none", "newfunction": "nobody-v2", "oldfunction": "nobody-v1", "weightincrement": 10}
+RELEASE |= {"duration": "1m", "failurethreshold": 10, "failureType": "status-code"}
+# A spec as Fission v1.25 knows it, and what that lacks.
+DROPPED = [
+    (FUNCTION, UNBUILT, LATER),
+    (PACKAGE, {"environment": UNBUILT["environment"], "deployment": CODE}, {"deployment": CODE | {"filename": "a.py"}}),
+    (HTTP_TRIGGER, {"functionref": NOBODY, "relativeurl": "/kept"}, {"functionref": PINNED, "invocationMode": "async"}),
+    (TIME_TRIGGER, {"functionref": NOBODY, "cron": "@yearly"}, {"functionref": PINNED}),
+    (QUEUE_TRIGGER, QUEUE | {"functionref": NOBODY}, {"functionref": PINNED}),
+    (CANARY, RELEASE, {"alias": "prod"}),
+]
+
+
+@pytest.mark.parametrize(("kind", "known", "later"), DROPPED, ids=[case[0].name for case in DROPPED])
+def test_its_update_keeps_what_its_release_lacks_and_a_manifest_does_not(dev, kind, known, later):
+    def reconciled():
+        return (read := site.api.get(kind, site.namespace, "kept")).get("status", {}).get("conditions") and read
+
+    with dev.site(dev.tenant) as site:
+        created = site.create(kind, "kept", spec=known | later)
+        read = wait_for(reconciled, "a status")
+        status = {"conditions": read["status"]["conditions"]}
+        status |= {} if kind in (PACKAGE, CANARY) else {"observedGeneration": 1}
+        assert site.api.replace(kind, read | {"spec": known, "status": status})["spec"] == created["spec"]
+        written = site.api.replace(kind, reconciled() | {"spec": known, "status": None})["spec"]
+        assert all(written.get(field) == known.get(field) for field in later)

@@ -122,14 +122,9 @@ def configurations(namespace: str, ca_certificate: Input[str] | None) -> Iterato
     sent, live = "object.metadata.resourceVersion", "oldObject.metadata.resourceVersion"
     rebase = hook("rebase", webhook.REBASE_PATH, kinds.FISSION_KINDS, ["UPDATE"])
     hooks = [rebase | {"matchConditions": [{"name": "stale", "expression": f"has({sent}) && {sent} != {live}"}]}]
-    drops = " || ".join(
-        [f"has(oldObject.spec.{name}) && !has(object.spec.{name})" for name in webhook.OWN_FIELDS]
-        + [
-            f"has(oldObject.spec.{name}) && oldObject.spec.{name}.exists(one, has(one.mountPath))"
-            for name in webhook.MOUNTED
-        ]
-    )
-    keep = hook("own-fields", webhook.OWN_FIELDS_PATH, [kinds.FUNCTION], ["UPDATE"])
+    # Only an update that sends back part of the status, as Fission's CLI does, waits for it.
+    drops = "has(object.status) && has(oldObject.status) && oldObject.status.exists(key, !(key in object.status))"
+    keep = hook("own-fields", webhook.OWN_FIELDS_PATH, kinds.FISSION_KINDS, ["UPDATE"])
     hooks.append(keep | {"matchConditions": [{"name": "drops", "expression": drops}]})
     yield manifest(
         version, "MutatingWebhookConfiguration", None, "fissile-updates", annotations=injected, webhooks=hooks

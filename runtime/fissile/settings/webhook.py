@@ -11,8 +11,6 @@ MUTATE_PACKAGE_PATH = "/mutate-fission-io-v1-package"
 REBASE_PATH = "/rebase"
 OWN_FIELDS_PATH = "/own-fields"
 UNSUPPORTED_PATH = "/unsupported"
-OWN_FIELDS = ("env", "envFrom", "protocol", "style", "command")  # of a Function's spec, which no Fission release has
-MOUNTED = ("secrets", "configmaps")  # nor has any their items' mountPath
 
 
 class WebhookSettings(Settings, frozen=True, kw_only=True):

@@ -60,6 +60,8 @@ class Start(Value, frozen=True, kw_only=True):
 
 class MessageQueueTriggerStatus(Status, frozen=True, kw_only=True):
     start: Annotated[Start, Meta(description="Where a Kafka group that has no offsets begins.")] = Start()
+    # The webhook tells an update by Fission's CLI by the lack of this, and then keeps the alias or the version.
+    target: Annotated[str, Meta(description="The alias or the version that it calls, as FUNCTION:NAME.")] = ""
 
 
 class MessageQueueTrigger(Resource, frozen=True, kw_only=True):

@@ -139,7 +139,9 @@ class QueueController:
         if due is None:
             return 1
         drop = DELIVERING, CREDENTIALS_PRIVATE
-        if await publish(self._context.store, QUEUE_TRIGGER, trigger, due, drop, start=state.start):
+        called = trigger.spec.function_ref
+        target = called.target if called and (called.alias or called.version) else ""
+        if await publish(self._context.store, QUEUE_TRIGGER, trigger, due, drop, start=state.start, target=target):
             state.written_at = now
             if exposed and not trigger.status.condition(CREDENTIALS_PRIVATE):
                 log.warning("a credential is exposed", extra={"trigger": "/".join(trigger.key), "detail": exposed})

@@ -11,12 +11,10 @@ from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json, Value
 from fissile.model.schema.rules import summary
 from fissile.model.validation import unknown_fields, write_violations
-from fissile.settings.webhook import MOUNTED, OWN_FIELDS
 
 # The generation stands for the spec as the client read it. The others might be this client's edit or another's, and
 # nothing tells which, so there a difference stays a conflict.
 _UNCHANGED = ("uid", "generation", "labels", "annotations", "ownerReferences")
-_FISSIONS_STATUS = {"conditions", "observedGeneration"}
 
 
 class Request(Value, frozen=True, kw_only=True):
@@ -50,10 +48,13 @@ def refuse_unsupported(request: Request) -> Json:
     return respond(request, allowed=False, status={"code": 422, "reason": "Invalid", "message": cause})
 
 
-def mutate(patch_of: Callable[[Json, Json], list[Json]], request: Request) -> Json:
+def mutate(
+    patch_of: Callable[[Json, Json], list[Json]], request: Request, warning: Callable[[list[Json]], str] | None = None
+) -> Json:
     new, old = request.object, request.old_object
     if new and old and not request.sub_resource and (patch := patch_of(new, old)):
-        return respond(request, patchType="JSONPatch", patch=base64.b64encode(msgspec.json.encode(patch)).decode())
+        encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
+        return respond(request, patchType="JSONPatch", patch=encoded, warnings=[warning(patch)] if warning else [])
     return respond(request)
 
 
@@ -82,23 +83,3 @@ def rebase(new: Json, old: Json) -> list[Json]:
         return []
     changes = {"resourceVersion": live["resourceVersion"]} | ({"finalizers": finalizers} if finalizers else {})
     return [{"op": "add", "path": f"/metadata/{field}", "value": value} for field, value in changes.items()]
-
-
-def keep_own_fields(new: Json, old: Json) -> list[Json]:
-    """Keeps a Function's own fields through an update by Fission's CLI, which drops what its types lack.
-
-    That client shows itself by the status that it sends back, from which our fields are missing too. Others send all
-    of the status that they read, or none.
-    """
-    sent, live = new.get("status") or {}, old.get("status") or {}
-    if not (sent.get("conditions") and sent.keys() <= _FISSIONS_STATUS and not live.keys() <= _FISSIONS_STATUS):
-        return []
-    dropped = (name for name in OWN_FIELDS if name in old["spec"] and name not in new["spec"])
-    kept = {f"/spec/{name}": old["spec"][name] for name in dropped}
-    for field in MOUNTED:
-        paths = {one["name"]: one["mountPath"] for one in old["spec"].get(field) or () if "mountPath" in one}
-        # The schema has not been applied to the new object yet.
-        for index, one in enumerate(items if isinstance(items := new["spec"].get(field), list) else ()):
-            if isinstance(one, dict) and "mountPath" not in one and str(one.get("name")) in paths:
-                kept[f"/spec/{field}/{index}/mountPath"] = paths[one["name"]]
-    return [{"op": "add", "path": path, "value": value} for path, value in kept.items()]

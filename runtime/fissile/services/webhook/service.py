@@ -14,7 +14,7 @@ from fissile.http.web import listening
 from fissile.model.kinds import CUSTOM_KINDS
 from fissile.model.schema.fields import Json
 from fissile.services.context import Context
-from fissile.services.webhook import review
+from fissile.services.webhook import own_fields, review
 from fissile.settings.webhook import (
     MUTATE_PACKAGE_PATH,
     OWN_FIELDS_PATH,
@@ -45,7 +45,9 @@ def _app() -> web.Application:
         app.router.add_post(validate_path(kind), _handler(partial(review.validate, kind)))
     app.router.add_post(UNSUPPORTED_PATH, _handler(review.refuse_unsupported))
     app.router.add_post(REBASE_PATH, _handler(partial(review.mutate, review.rebase)))
-    app.router.add_post(OWN_FIELDS_PATH, _handler(partial(review.mutate, review.keep_own_fields)))
+    app.router.add_post(
+        OWN_FIELDS_PATH, _handler(partial(review.mutate, own_fields.restore, warning=own_fields.warning))
+    )
     # A configuration left by Fission calls this and fails closed. Its only change is to the status, which the
     # API server would drop, so there is nothing to do but agree.
     app.router.add_post(MUTATE_PACKAGE_PATH, _handler(review.respond))
