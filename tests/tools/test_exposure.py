@@ -9,7 +9,7 @@ from fissile.client import manifests
 from fissile.model.kinds import FUNCTION
 from fissile.model.resources.tool import ToolConfig, ToolStatus, name_of
 from fissile.services.executor.tools import Code, decide
-from fissile.services.router.mcp.callers import Caller
+from fissile.services.router.mcp.callers import Principal
 from fissile.services.router.mcp.catalog import Catalog, Tool, by_name
 
 SIGNATURE = json.dumps({"description": "Hinted.", "inputSchema": {"type": "object", "default": None}})
@@ -22,7 +22,7 @@ def function(name="f", namespace="ns", claim=None, **tool):
 
 
 @pytest.mark.parametrize(
-    ("own", "signature", "rivals", "reason", "claimed_at"),
+    ("own", "signature", "contenders", "reason", "claimed_at"),
     [
         (function(), SIGNATURE, [], "ToolExposed", "5"),
         (function(), None, [], "NotLoaded", "5"),
@@ -36,8 +36,8 @@ def function(name="f", namespace="ns", claim=None, **tool):
     ],
     ids=["new", "loading", "junk", "hint", "given", "no alias", "first", "second", "renamed"],
 )
-def test_the_condition(own, signature, rivals, reason, claimed_at):
-    status, (condition,) = decide(own, signature and Code(signature, own.spec, False), rivals, "5")
+def test_the_condition(own, signature, contenders, reason, claimed_at):
+    status, (condition,) = decide(own, signature and Code(signature, own.spec, False), contenders, "5")
     assert (condition.reason, status.claimed_at) == (reason, claimed_at)
     assert bool(status.definition) == (condition.status == "True")
 
@@ -75,7 +75,7 @@ def test_a_caller_hears_and_finds_only_its_own():
     for one in (function("f", "a", ("x", "1")), function("f", "b", ("x", "2")), function("f", "b", ("x", "2"))):
         catalog.on_function(None, one)
     assert heard == ["a", "b"]
-    of_b = Caller(None, str.encode).within(["b"]).namespaces
-    assert Caller(frozenset("a"), str.encode).within(["b"]).namespaces == frozenset()
+    of_b = Principal(None, str.encode).within(["b"]).namespaces
+    assert Principal(frozenset("a"), str.encode).within(["b"]).namespaces == frozenset()
     found = [catalog.find(of_b, name) for name in ("x", "b.x", "a.x", ".x", "b.")]
     assert [one and one.function[0] for one in found] == ["b", "b", None, None, None]

@@ -158,8 +158,7 @@ def wait_for_release(
     api: Api, namespace: str, name: str, timeout: float, report: Callable[[str], None], *, to_the_end: bool = True
 ) -> None:
     """Does nothing unless canaries release the function. The canary's own steps are added to `timeout`."""
-    versioning = view(FUNCTION, api.get(FUNCTION, namespace, name)).spec.versioning
-    if versioning and (policy := versioning.canary):
+    if policy := view(FUNCTION, api.get(FUNCTION, namespace, name)).spec.canary_policy:
         timeout += parse_duration(policy.interval) * -(-100 // policy.step) * to_the_end
         what = f"Function {name!r}"
         try:

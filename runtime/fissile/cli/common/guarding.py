@@ -1,7 +1,6 @@
 """The flags that guard a route and give it a CORS policy, and what a command says of a guard afterwards."""
 
 from collections.abc import Callable
-from typing import Any
 
 from fissile.cli.framework import output, values
 from fissile.cli.framework.command import Flag, Invocation
@@ -11,12 +10,8 @@ from fissile.model.kinds import API_KEY, HTTP_TRIGGER
 from fissile.model.schema.fields import Json
 
 
-def _or_empty(key: str, empty: object = "") -> Callable[[str], Any]:
-    return lambda text: guarding.PARSERS[key](text) if text else empty
-
-
 def _list(key: str, names: str, text: str) -> tuple[str, Flag]:
-    return key, Flag(names, text, _or_empty(key, ()), repeat=True)
+    return key, Flag(names, text, values.or_empty(guarding.PARSERS[key], ()), repeat=True)
 
 
 # An empty --auth is refused, as a script's unset variable must not open a route.
@@ -25,7 +20,14 @@ _FLAGS = dict(
         ("auth", Flag("auth", "What callers must send: apikey, jwt, or none to open it", guarding.PARSERS["auth"])),
         ("jwt_issuer", Flag("jwt-issuer", "The URL that tokens have as iss", guarding.PARSERS["jwt_issuer"])),
         _list("jwt_audience", "jwt-audience", "What tokens must have as aud. Of several, one will do"),
-        ("jwks_url", Flag("jwks-url", "The issuer's keys. Otherwise they are discovered", _or_empty("jwks_url"))),
+        (
+            "jwks_url",
+            Flag(
+                "jwks-url",
+                "The issuer's keys. Otherwise they are discovered",
+                values.or_empty(guarding.PARSERS["jwks_url"]),
+            ),
+        ),
         (
             "rate_limit",
             Flag(
@@ -43,7 +45,11 @@ _FLAGS = dict(
         ("cors_credentials", Flag("cors-credentials", "They may send cookies", values.switch)),
         (
             "cors_max_age",
-            Flag("cors-max-age", "How long they keep a preflight, such as 10m", _or_empty("cors_max_age")),
+            Flag(
+                "cors-max-age",
+                "How long they keep a preflight, such as 10m",
+                values.or_empty(guarding.PARSERS["cors_max_age"]),
+            ),
         ),
     ]
 )

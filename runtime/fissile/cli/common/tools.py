@@ -1,7 +1,6 @@
 """The flags that make a function an MCP tool, and what a command says of the tool afterwards."""
 
 from collections.abc import Callable
-from typing import Any
 
 from fissile.cli.framework import output, values
 from fissile.cli.framework.command import Flag, Invocation
@@ -10,11 +9,6 @@ from fissile.client.deploy import tools
 from fissile.model.kinds import FUNCTION
 from fissile.model.resources.tool import MCP_PATH, name_of
 from fissile.model.schema.fields import Json
-
-
-def _or_empty(key: str) -> Callable[[str], Any]:
-    return lambda text: tools.PARSERS[key](text) if text else ""
-
 
 _HELP = {
     "tool_description": "What the tool does. Otherwise a Python handler's docstring",
@@ -25,7 +19,7 @@ _HELP = {
 }
 FLAGS = (
     Flag("expose-as-mcp", f"Offer it as an MCP tool at {MCP_PATH}. Any --tool flag implies this", values.switch),
-    *(Flag(key.replace("_", "-"), text, _or_empty(key)) for key, text in _HELP.items()),
+    *(Flag(key.replace("_", "-"), text, values.or_empty(tools.PARSERS[key])) for key, text in _HELP.items()),
 )
 
 

@@ -116,8 +116,7 @@ def wait_for_function(call: Invocation, name: str) -> None:
 
     if call["wait"]:
         revision = waiter.wait_for_function(call.api, call.namespace, name, call["wait-timeout"], output.say)
-        versioning = view(FUNCTION, call.api.get(FUNCTION, call.namespace, name)).spec.versioning
-        if versioning and versioning.canary:
+        if view(FUNCTION, call.api.get(FUNCTION, call.namespace, name)).spec.canary_policy:
             output.say(f"Function {name!r} has loaded revision {revision}, which a canary releases")
         else:
             output.say(f"Function {name!r} serves revision {revision}")

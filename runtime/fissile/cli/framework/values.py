@@ -87,6 +87,11 @@ def label(text: str) -> str:
     return text
 
 
+def or_empty(read: Callable[[str], object], empty: object = "") -> Callable[[str], object]:
+    """An empty value goes back to the default."""
+    return lambda text: read(text) if text else empty
+
+
 def callee(text: str) -> str:
     """A function's name, with any `:ALIAS` or `:VERSION`, or nothing."""
     return ":".join(map(label, text.split(":", 1))) if text else ""

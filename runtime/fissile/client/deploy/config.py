@@ -190,7 +190,7 @@ def conflict(config: Config) -> tuple[str, str] | None:
 
 def seconds(value: object) -> int:
     with suppress(UserError):
-        text = scalars.squeezed(value)
+        text = scalars.normalized(value)
         amount = float(text) if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text) else parse_duration(text)
         if 1 <= amount <= scalars.MAX_NUMBER:
             return math.ceil(round(amount, 6))
@@ -199,7 +199,7 @@ def seconds(value: object) -> int:
 
 def mebibytes(value: object) -> int:
     """M and G count in 1024s however they are spelled, as for Docker and Lambda."""
-    if parts := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)(?:([mg])i?b?)?", scalars.squeezed(value)):
+    if parts := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,6})?)(?:([mg])i?b?)?", scalars.normalized(value)):
         amount = math.ceil(Decimal(parts[1]) * (1024 if parts[2] == "g" else 1))
         if amount in MEBIBYTES:
             return amount
@@ -209,7 +209,7 @@ def mebibytes(value: object) -> int:
 def scale(value: object) -> Scale:
     wanted = "MIN-MAX workers such as 0-10, or any of min, max and calls with a number each"
     if isinstance(value, str):
-        text = re.sub(r"^([0-9]+)-([0-9]+)", r"min=\1,max=\2", scalars.squeezed(value))
+        text = re.sub(r"^([0-9]+)-([0-9]+)", r"min=\1,max=\2", scalars.normalized(value))
         pairs = [part.split("=") for part in text.split(",")]
         if not all(len(pair) == 2 and pair[0] in Scale._fields for pair in pairs):
             raise ValueError(wanted)
@@ -302,7 +302,7 @@ def _window_start(value: object) -> str:
 def _window_duration(value: object) -> str:
     """A bare number is refused, as 8 may well mean hours."""
     try:
-        window_seconds(text := scalars.squeezed(value))
+        window_seconds(text := scalars.normalized(value))
     except UserError:
         raise ValueError("a duration such as 10h or 1h30m, from 1s to 8784h") from None
     return text
@@ -342,7 +342,7 @@ def _file(value: object) -> Path:
 
 
 def _style(value: object) -> str:
-    if (word := scalars.squeezed(value)) not in STYLES:
+    if (word := scalars.normalized(value)) not in STYLES:
         raise ValueError(f"one of {', '.join(STYLES)}")
     return word
 
@@ -352,22 +352,10 @@ def _callee(value: object) -> str:
     return ":".join(map(scalars.label, value.split(":", 1))) if isinstance(value, str) else scalars.label(value)
 
 
-def _versioning(value: object) -> str:
-    if (word := scalars.squeezed(value)) not in ("auto", "manual"):
-        raise ValueError("auto or manual")
-    return word
-
-
 def _age(value: object) -> int:
     if (age := seconds(value)) > MAX_AGE_SECONDS:
         raise ValueError("a duration of 168h at most")
     return age
-
-
-def _mode(value: object) -> str:
-    if (word := scalars.squeezed(value)) not in ("async", "sync"):
-        raise ValueError("async or sync")
-    return word
 
 
 def _path(value: object) -> str:
@@ -376,22 +364,20 @@ def _path(value: object) -> str:
 
 def route(value: object) -> bool | str:
     with suppress(ValueError):
-        return scalars.switch(value) if scalars.squeezed(value) in ("true", "false") else _path(value)
+        return scalars.switch(value) if scalars.normalized(value) in ("true", "false") else _path(value)
     raise ValueError("true, false or a path")
 
 
 def gateway(value: object) -> bool | str:
     with suppress(ValueError, UserError):
-        return (
-            scalars.switch(value)
-            if scalars.squeezed(value) in ("true", "false")
-            else str(parse_parent(scalars.string(value).strip()))
-        )
+        if scalars.normalized(value) in ("true", "false"):
+            return scalars.switch(value)
+        return str(parse_parent(scalars.string(value).strip()))
     raise ValueError(f"true for the install's default, or {PARENT_FORM}")
 
 
 def _methods(value: object) -> tuple[str, ...]:
-    words = [scalars.squeezed(one).upper() for one in (value if isinstance(value, list | tuple) else [value])]
+    words = [scalars.normalized(one).upper() for one in (value if isinstance(value, list | tuple) else [value])]
     if not words or not set(words) <= set(ROUTE_METHODS):
         raise ValueError(f"a list of {', '.join(ROUTE_METHODS)}")
     return tuple(dict.fromkeys(words))
@@ -445,14 +431,14 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
     "async_max_age": _age,
     "async_on_success": _callee,
     "async_on_failure": _callee,
-    "versioning": _versioning,
+    "versioning": scalars.either("auto", "manual"),
     "retain_versions": scalars.between(1, MAX_RETAIN),
     "canary": scalars.switch,
     "canary_step": scalars.between(1, 100),
     "canary_interval": seconds,
     "canary_threshold": scalars.between(0, 100),
     "canary_min_calls": scalars.between(1, MOST_MIN_CALLS),
-    "invocation_mode": _mode,
+    "invocation_mode": scalars.either("async", "sync"),
     "route": route,
     "prefix": _path,
     "host": host,

@@ -99,13 +99,13 @@ def _with(part: Json, places: Mapping[str, str], changes: Mapping[str, Any]) -> 
 
 
 def _auth(value: object) -> str:
-    if (word := re.sub("[-_]", "", scalars.squeezed(value))) not in AUTH_TYPES:
+    if (word := re.sub("[-_]", "", scalars.normalized(value))) not in AUTH_TYPES:
         raise ValueError("apikey, jwt or none")
     return word
 
 
 def _rate(value: object) -> str:
-    calls, _, unit = (text := scalars.squeezed(value)).partition("/")
+    calls, _, unit = (text := scalars.normalized(value)).partition("/")
     short = next((one for one, names in _UNITS.items() if unit in names.split()), "")
     with suppress(UserError):
         if text == NONE or parse_rate(f"{calls}/{short}"):
@@ -137,7 +137,7 @@ def _origin(text: str) -> str:
 
 
 def _age(value: object) -> str:
-    text = f"{word}s" if (word := scalars.squeezed(value)).isdecimal() else word
+    text = f"{word}s" if (word := scalars.normalized(value)).isdecimal() else word
     with suppress(UserError):
         if parse_duration(text) >= 0:
             return text

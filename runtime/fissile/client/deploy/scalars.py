@@ -12,7 +12,7 @@ from fissile.model.schema.objectmeta import is_dns_label
 MAX_NUMBER = 2**31 - 1
 
 
-def squeezed(value: object) -> str:
+def normalized(value: object) -> str:
     """A scalar as text, in lower case and with no spaces around its words."""
     text = str(value).strip().lower() if isinstance(value, str | int | float) else ""
     return re.sub(r"(?<=[^0-9\s])\s+|(?<=[0-9])\s+(?=[^0-9\s])", "", text) if len(text) < 200 else text
@@ -30,15 +30,22 @@ def label(value: object) -> str:
     return value
 
 
+def either(one: str, other: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if (word := normalized(value)) not in (one, other):
+            raise ValueError(f"{one} or {other}")
+        return word
+
+    return read
+
+
 def switch(value: object) -> bool:
-    if (text := squeezed(value)) not in ("true", "false"):
-        raise ValueError("true or false")
-    return text == "true"
+    return either("true", "false")(value) == "true"
 
 
 def whole(least: int) -> Callable[[object], int]:
     def read(value: object) -> int:
-        if not re.fullmatch(r"[0-9]{1,10}", text := squeezed(value)) or not least <= int(text) <= MAX_NUMBER:
+        if not re.fullmatch(r"[0-9]{1,10}", text := normalized(value)) or not least <= int(text) <= MAX_NUMBER:
             raise ValueError(f"a whole number of {least} or more")
         return int(text)
 

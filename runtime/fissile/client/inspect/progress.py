@@ -83,7 +83,7 @@ def of_function(function: Function, environment: Environment | None, package: Pa
         if loaded.status == "Unknown" and loaded.reason == "Deferred":
             return Progress("done", wanted)
     if status.loaded_revision == status.serving_revision == wanted and back.to == status.rollback.to:
-        if status.serving_alias and not (spec.versioning and spec.versioning.canary):
+        if status.serving_alias and not spec.canary_policy:
             return Progress("waiting", f"its calls to leave the alias {status.serving_alias}")
         return Progress("done", wanted)
     if not status.conditions:

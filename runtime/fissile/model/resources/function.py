@@ -14,7 +14,7 @@ from fissile.model.resources.state import StateConfig, state_violations
 from fissile.model.resources.streaming import Streaming
 from fissile.model.resources.tool import ToolConfig, ToolStatus
 from fissile.model.resources.variables import MAX_SOURCES, MAX_VARIABLES, EnvFromSource, ObjectRefs, Variable
-from fissile.model.resources.versioning import Versioning, versioning_violations
+from fissile.model.resources.versioning import CanaryPolicy, Versioning, versioning_violations
 from fissile.model.schema.fields import (
     EnvironmentRef,
     Json,
@@ -115,6 +115,10 @@ class FunctionSpec(Value, frozen=True, kw_only=True):
         return structs.replace(
             self, provisioned_concurrency=None, invocation=None, state=state, tool=tool, versioning=None
         )
+
+    @property
+    def canary_policy(self) -> CanaryPolicy | None:
+        return self.versioning.canary if self.versioning else None
 
     @property
     def is_fdk(self) -> bool:

@@ -51,8 +51,8 @@ class Code(NamedTuple):
     is_aliased: bool  # whether `tool.alias` leads to it
 
 
-def decide(function: Function, code: Code | None, rivals: Iterable[Function], now: str) -> Exposure:
-    """`code` is None until some has loaded. `rivals` are the namespace's functions that claim the same name."""
+def decide(function: Function, code: Code | None, contenders: Iterable[Function], now: str) -> Exposure:
+    """`code` is None until some has loaded. `contenders` are the namespace's functions that claim the same name."""
     if (config := function.spec.tool) is None:
         return Exposure()
     name, before = name_of(function.key, config), function.status.tool
@@ -61,7 +61,7 @@ def decide(function: Function, code: Code | None, rivals: Iterable[Function], no
     def unlisted(holds: bool | None, reason: str, message: str) -> Exposure:
         return Exposure(status, (condition(TOOL_EXPOSED, holds, reason, message),))
 
-    claims = (one.status.tool.rank(one.key) for one in rivals if one.status.tool and one.key != function.key)
+    claims = (one.status.tool.rank(one.key) for one in contenders if one.status.tool and one.key != function.key)
     if (first := min(claims, default=None)) and first < status.rank(function.key):
         message = f"Function {first[1][1]!r} has the tool name {name!r}. Choose another with --tool-name."
         return unlisted(False, "ToolNameConflict", message)
@@ -125,7 +125,7 @@ class Tools:
     def __init__(
         self, context: Context, aliases_of: Callable[[Key], Iterable[FunctionAlias]], enqueue: Callable[[Key], None]
     ) -> None:
-        """`enqueue` is given each function whose rival for a name has come or gone."""
+        """`enqueue` is given each function whose contender for a name has come or gone."""
         self._store, self._revisions, self._enqueue = context.store, context.informer(REVISION), enqueue
         self._versions, self._aliases_of = context.informer(FUNCTION_VERSION), aliases_of
         self._claimants = context.informer(FUNCTION).index(_claims)  # by namespace and name
@@ -153,8 +153,8 @@ class Tools:
         if name and (revision := await self._revision(namespace, name)):
             signature = fresh.get(name) or revision.metadata.annotations.get(SIGNATURE_ANNOTATION, "")
             code = Code(signature, revision.spec.function, bool(aliased))
-        rivals = self._claimants((namespace, name_of(function.key, config)))
-        return decide(function, code, rivals, datetime.now(UTC).isoformat(timespec="microseconds"))
+        contenders = self._claimants((namespace, name_of(function.key, config)))
+        return decide(function, code, contenders, datetime.now(UTC).isoformat(timespec="microseconds"))
 
     def _revision_of(self, function: Function, name: str) -> str:
         """That of the alias's primary version. Empty if there is no such alias, or it leads nowhere."""
@@ -174,8 +174,8 @@ class Tools:
 
     def _on_function(self, old: Function | None, new: Function | None) -> None:
         for claim in {*_claims(old)} ^ {*_claims(new)}:
-            for rival in self._claimants(claim):
-                self._enqueue(rival.key)
+            for contender in self._claimants(claim):
+                self._enqueue(contender.key)
 
 
 def _claims(function: Function | None) -> list[Key]:

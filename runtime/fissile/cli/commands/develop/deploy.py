@@ -24,14 +24,9 @@ from fissile.model.schema.fields import Json
 commands = Commands()
 
 
-def _or_empty(read: Callable[[str], Any], empty: object = "") -> Callable[[str], Any]:
-    """An empty value goes back to the default."""
-    return lambda text: read(text) if text else empty
-
-
 APP = Flag("app", "For a folder with Fn's func.yaml, the app. Otherwise that of app.yaml, or `default`")
 # To `dev`, --host is the address that its node listens on.
-HOST = Flag("route-host", "Serve it on this host alone, at / unless a prefix is given", _or_empty(config.host))
+HOST = Flag("route-host", "Serve it on this host alone, at / unless a prefix is given", values.or_empty(config.host))
 CODE_FLAGS = (
     Flag("env/environment", "The Environment. Otherwise the built-in one for the code's language", values.label),
     Flag("entrypoint/entry", "Where the app or the handler is, such as app.main:app. Otherwise it is looked for"),
@@ -49,12 +44,12 @@ FLAGS = (
     Flag("env-file", "A .env file, whose variables are kept in a Secret"),
     # Not parsed here, as that error would repeat a value that was given in place of a Secret's name.
     Flag("secret/secrets", "A Secret to put under /secrets, or KEY=SECRET:ENTRY for a variable", repeat=True),
-    Flag("timeout", "How long a call may take, such as 300 or 5m. Otherwise 60 s", _or_empty(config.seconds, 0)),
-    Flag("memory", "Each worker's memory limit, such as 512Mi or 1G", _or_empty(config.mebibytes, 0)),
+    Flag("timeout", "How long a call may take, such as 300 or 5m. Otherwise 60 s", values.or_empty(config.seconds, 0)),
+    Flag("memory", "Each worker's memory limit, such as 512Mi or 1G", values.or_empty(config.mebibytes, 0)),
     Flag(
         "scale",
         "The fewest and the most workers, and each one's calls at once: 0-10, or min=1,max=10,calls=20",
-        _or_empty(config.scale, Scale(0, 0, 0)),
+        values.or_empty(config.scale, Scale(0, 0, 0)),
     ),
     *flags.PROVISIONED,
     *flags.ASYNC,
@@ -65,7 +60,7 @@ FLAGS = (
     Flag(
         "url/route",
         "One path to serve. Otherwise a new Function gets every path under /NAME",
-        _or_empty(config.route, None),
+        values.or_empty(config.route, None),
     ),
     Flag(
         "method/methods",
@@ -75,14 +70,14 @@ FLAGS = (
     ),
     Flag("no-route", "Give it no route, and remove the one that `deploy` made", values.switch),
     Flag("ingress", "On a cluster, also make an Ingress for the host", values.switch),
-    Flag("ingress-tls", "That Ingress's TLS Secret", _or_empty(values.label)),
+    Flag("ingress-tls", "That Ingress's TLS Secret", values.or_empty(values.label)),
     *guarding.FLAGS,
     Flag(
         "gateway",
         "On a cluster, also expose the host on this Gateway, as NAMESPACE/NAME. `true` is the install's default",
-        _or_empty(config.gateway),
+        values.or_empty(config.gateway),
     ),
-    Flag("schedule", "Also call it on this schedule, such as '0 3 * * *' or @hourly", _or_empty(config.schedule)),
+    Flag("schedule", "Also call it on this schedule, such as '0 3 * * *' or @hourly", values.or_empty(config.schedule)),
     *tools.FLAGS,
     *flags.WAIT,
 )

@@ -28,7 +28,7 @@ from fissile.services.executor.reconcilers.missing_inputs import (
     MissingInputs,
 )
 from fissile.services.executor.reconcilers.provisioning import Provision, Provisioner, provisioned_condition
-from fissile.services.executor.reconcilers.releases import Releases, canary_policy
+from fissile.services.executor.reconcilers.releases import Releases
 from fissile.services.executor.reconcilers.revisions import Revisions, Target
 from fissile.services.executor.reconcilers.versions import Versions
 from fissile.services.executor.rollout import Rollout, TrialResult
@@ -65,7 +65,7 @@ class _Pass:
     @property
     def is_bypassed(self) -> bool:
         """Whether versions take all its calls, so that its own workers only try new code."""
-        return bool(self.serving_alias and canary_policy(self.function))
+        return bool(self.serving_alias and self.function.spec.canary_policy)
 
 
 class FunctionReconciler:
@@ -174,7 +174,7 @@ class FunctionReconciler:
 
     async def _choose_alias(self, state: _Pass) -> None:
         """When canaries end, the alias keeps the calls until the function's own code has a worker for them."""
-        if canary_policy(state.function):
+        if state.function.spec.canary_policy:
             if self._cache.covers_versions(state.function.key[0]):
                 state.serving_alias = self._releases.serving_alias(state.function)
         elif state.serving_alias:

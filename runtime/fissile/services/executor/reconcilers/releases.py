@@ -19,10 +19,6 @@ from fissile.services.context import Context
 from fissile.services.executor.reconcilers.cache import InformerCache
 
 
-def canary_policy(function: Function) -> CanaryPolicy | None:
-    return function.spec.versioning.canary if function.spec.versioning else None
-
-
 class Releases:
     def __init__(self, context: Context, cache: InformerCache) -> None:
         self._store, self._cache = context.store, cache
@@ -40,14 +36,14 @@ class Releases:
     def holds_back(self, function: Function) -> bool:
         """Whether new code must wait, as it would get all the calls. Not if the old code no longer starts."""
         status, alias = function.status, self.default_alias(function)
-        if not canary_policy(function) or status.serving_alias or not _has_loaded(function):
+        if not function.spec.canary_policy or status.serving_alias or not _has_loaded(function):
             return False
         conditions = (status.condition("Ready"), alias and alias.status.condition("Ready"))
         return not any(one and one.status == "False" for one in conditions)
 
     async def reconcile(self, function: Function) -> None:
         """Its status must be up to date."""
-        versioning, policy = function.spec.versioning, canary_policy(function)
+        versioning, policy = function.spec.versioning, function.spec.canary_policy
         if not policy and not function.status.serving_alias:
             await self._remove_own(function)
         if versioning and versioning.publishes and _has_loaded(function):

@@ -90,7 +90,7 @@ class RateLimiter:
         self.is_failing = False  # to share
         self._state = state
         self._unshared: dict[int, float] = {}
-        self._has_news = asyncio.Event()
+        self._has_unshared = asyncio.Event()
 
     def take(self, bucket: int, rate: Rate) -> float:
         """As `Buckets.take`."""
@@ -101,19 +101,19 @@ class RateLimiter:
                 unshared[bucket] += rate.seconds / rate.calls
             elif len(unshared) < (SHARED_AT_ONCE // 2 if bucket % 3 == ClientKind.ADDRESS else SHARED_AT_ONCE):
                 unshared[bucket] = rate.seconds / rate.calls
-                self._has_news.set()
+                self._has_unshared.set()
         return wait
 
     async def run(self) -> NoReturn:
         while True:
-            await self._has_news.wait()
+            await self._has_unshared.wait()
             await self.share()
             await asyncio.sleep(RETRY_SECONDS if self.is_failing else SHARE_SECONDS)
             if self.is_failing:  # calls of long ago would count as if they had all come now
                 self._unshared.clear()
 
     async def share(self) -> None:
-        self._has_news.clear()
+        self._has_unshared.clear()
         spent, self._unshared, began = self._unshared, {}, time.monotonic()
         if self._state is None or not spent:
             return

@@ -6,6 +6,7 @@ A key here has a function's name, or `FUNCTION:ALIAS`, or `FUNCTION:VERSION`.
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from fissile.control.informer import latest
 from fissile.http.server.request import Request
@@ -23,6 +24,7 @@ from fissile.services.router.messages.cors import Cors
 from fissile.services.router.metrics import RouterMetrics, SeriesKey
 
 _OWN: Shares = {"": 100}
+_Child = TypeVar("_Child", FunctionVersion, FunctionAlias)
 
 
 @dataclass
@@ -69,20 +71,10 @@ class Backends:
         self._refresh(key, is_changed=_sticky(before) != _sticky(entry.function))
 
     def on_version(self, old: FunctionVersion | None, new: FunctionVersion | None) -> None:
-        if old and (entry := self._entries.get(old.function)):
-            entry.versions.pop(old.metadata.name, None)
-        if new:
-            self._entries.setdefault(new.function, _Entry()).versions[new.metadata.name] = new
-        for key in {one.function for one in (old, new) if one}:
-            self._refresh(key)
+        self._replace(old, new, lambda entry: entry.versions)
 
     def on_alias(self, old: FunctionAlias | None, new: FunctionAlias | None) -> None:
-        if old and (entry := self._entries.get(old.function)):
-            entry.aliases.pop(old.metadata.name, None)
-        if new:
-            self._entries.setdefault(new.function, _Entry()).aliases[new.metadata.name] = new
-        for key in {one.function for one in (old, new) if one}:
-            self._refresh(key)
+        self._replace(old, new, lambda entry: entry.aliases)
 
     def make_targets(
         self, key: Key, path: str, cors: Cors | None, is_signed: bool = False
@@ -110,6 +102,14 @@ class Backends:
         name, _, qualifier = key[1].partition(":")
         entry = self._entries.get((key[0], name))
         return entry, entry.shares.get(qualifier, {}) if entry else {}
+
+    def _replace(self, old: _Child | None, new: _Child | None, held: Callable[[_Entry], dict[str, _Child]]) -> None:
+        if old and (entry := self._entries.get(old.function)):
+            held(entry).pop(old.metadata.name, None)
+        if new:
+            held(self._entries.setdefault(new.function, _Entry()))[new.metadata.name] = new
+        for key in {one.function for one in (old, new) if one}:
+            self._refresh(key)
 
     def _refresh(self, key: Key, is_changed: bool = False) -> None:
         if (entry := self._entries.get(key)) is None:

@@ -15,6 +15,7 @@ from fissile.auth.signatures import body_hash
 from fissile.base.tasks import Background
 from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import ClientGone, Request
+from fissile.model import names
 from fissile.model.invoking import INTERNAL_PREFIX
 from fissile.model.schema.fields import Key
 from fissile.services.router.api.server import FISSIONS_PREFIX, PREFIXES, ApiServer
@@ -230,7 +231,7 @@ class InternalListener:
 
 
 def _bare(key: Key) -> Key:
-    return key[0], key[1].partition(":")[0]
+    return key[0], names.function_of(key[1])
 
 
 def _is_async(request: Request) -> bool:

@@ -20,11 +20,11 @@ Claims = Mapping[str, Any]
 _NO_CREDENTIALS = "send the header Authorization: Bearer KEY, with a key from `fissile apikey create --tools`"
 
 
-class Caller(NamedTuple):
+class Principal(NamedTuple):
     namespaces: Namespaces
     fields: Callable[[str], bytes]  # the header lines that tell a function of that namespace who has called
 
-    def within(self, owners: Collection[str] | None) -> "Caller":
+    def within(self, owners: Collection[str] | None) -> "Principal":
         """On a host that belongs to some namespaces, only their tools are served."""
         if owners is None:
             return self
@@ -51,32 +51,34 @@ class Authenticator:
         """`login` gives the claims of a token that the router's signing key has signed."""
         self._keys, self._login, self._oauth = keys, login, oauth
 
-    def is_for_tools(self, credential: str, routes: Collection[Key]) -> bool:
+    def is_for_tools(self, credential: bytes, routes: Collection[Key]) -> bool:
         """Whether it is known to be for tools, and not for one of those routes."""
         if keys := self._keys_of(credential):
             return not any((key.metadata.namespace, name) in routes for key in keys for name in key.spec.routes)
-        return bool(credential and self._login and NAMESPACES_CLAIM in (self._login(credential) or ()))
+        token = credential.decode("latin-1")
+        return bool(token and self._login and NAMESPACES_CLAIM in (self._login(token) or ()))
 
-    async def caller(self, credential: str) -> Caller:
+    async def caller(self, credential: bytes) -> Principal:
         """Raises Refused."""
         if not credential:
             raise Refused("this needs a token from the authorization server" if self._oauth else _NO_CREDENTIALS)
-        if credential.startswith(apikeys.PREFIX):
+        token = credential.decode("latin-1")
+        if token.startswith(apikeys.PREFIX):
             if not (keys := self._keys_of(credential)):
                 raise Refused("the key is unknown or revoked, or was not made with --tools")
             # One key may be stored in several namespaces, each of which has its own name for it.
             fields = {key.metadata.namespace: key_caller(key.metadata.name).fields for key in keys}
-            return Caller(frozenset(fields), fields.__getitem__)
-        if self._login and (claims := self._login(credential)) is not None:
+            return Principal(frozenset(fields), fields.__getitem__)
+        if self._login and (claims := self._login(token)) is not None:
             if "exp" not in claims or not claims.get("sub"):
                 raise Refused("the token lacks sub or exp; `fissile token create --allowed-namespaces` makes one")
             return _caller_of(claims, NAMESPACES_CLAIM)
         if self._oauth:
-            return _caller_of(await self._verified(credential, self._oauth), self._oauth.namespaces_claim)
+            return _caller_of(await self._verified(token, self._oauth), self._oauth.namespaces_claim)
         raise Refused("the token is not valid, or has expired")
 
-    def _keys_of(self, credential: str) -> list[ApiKey]:
-        return [key for key in self._keys.find(credential.encode("latin-1")) if key.spec.tools]
+    def _keys_of(self, credential: bytes) -> list[ApiKey]:
+        return [key for key in self._keys.find(credential) if key.spec.tools]
 
     async def _verified(self, token: str, oauth: McpOAuth) -> Claims:
         from fissile.auth.issuers import InvalidToken
@@ -101,5 +103,5 @@ class Authenticator:
         return Issuer(url, partial(fetch_keys, url, jwks_url, policy))
 
 
-def _caller_of(claims: Claims, claim: str) -> Caller:
-    return Caller(namespaces_in(claims.get(claim)), lambda _namespace: token_caller(claims).fields)
+def _caller_of(claims: Claims, claim: str) -> Principal:
+    return Principal(namespaces_in(claims.get(claim)), lambda _namespace: token_caller(claims).fields)

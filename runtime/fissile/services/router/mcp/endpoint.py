@@ -23,7 +23,7 @@ from fissile.model.schema.fields import Key
 from fissile.services.context import Context
 from fissile.services.router.auth.callers import api_key
 from fissile.services.router.balancing.backends import Backends
-from fissile.services.router.mcp.callers import Authenticator, Caller, Claims, Refused
+from fissile.services.router.mcp.callers import Authenticator, Claims, Principal, Refused
 from fissile.services.router.mcp.catalog import Catalog
 from fissile.services.router.messages import paths
 from fissile.services.router.messages.cors import preflight_method
@@ -82,9 +82,7 @@ class McpEndpoint:
         if path not in _ENDPOINT:
             is_ours = is_on and is_free and self._oauth is not None
         else:
-            is_ours = (is_on and is_free) or self._authenticator.is_for_tools(
-                api_key(request).decode("latin-1"), routes
-            )
+            is_ours = (is_on and is_free) or self._authenticator.is_for_tools(api_key(request), routes)
         if not is_ours:
             return False
         if preflight_method(request) is not None:
@@ -111,9 +109,9 @@ class McpEndpoint:
             log.exception("an MCP request failed")
             self._responses.fail(request, _FAILED, path=MCP_PATH)
 
-    async def _caller(self, request: Request) -> Caller:
+    async def _caller(self, request: Request) -> Principal:
         await self._context.informer(API_KEY).synced()
-        return await self._authenticator.caller(api_key(request).decode("latin-1"))
+        return await self._authenticator.caller(api_key(request))
 
     async def _load(self) -> "McpServer":
         async with self._loading:

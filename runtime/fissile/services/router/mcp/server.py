@@ -19,7 +19,7 @@ from fissile.http.heads import Response, field, status_line
 from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import Request
 from fissile.model.resources.tool import MCP_PATH
-from fissile.services.router.mcp.callers import Caller
+from fissile.services.router.mcp.callers import Principal
 from fissile.services.router.mcp.calls import Budget, Full, ToolCalls
 from fissile.services.router.mcp.catalog import Catalog, Namespaces, Tool
 from fissile.services.router.messages.failures import RETRY_SOON, Failure
@@ -70,7 +70,7 @@ class McpServer:
                 handler.close()
             await forever()
 
-    async def serve(self, request: Request, caller: Caller) -> None:
+    async def serve(self, request: Request, caller: Principal) -> None:
         """Raises ClientGone."""
         limit = self._settings.request_bytes
         size = limit if request.length < 0 else min(request.length, limit)
@@ -80,7 +80,7 @@ class McpServer:
         except Full as full:
             self._responses.fail(request, Failure(429, "router", str(full), RETRY_SOON + self._fields), path=MCP_PATH)
 
-    async def _exchange(self, request: Request, caller: Caller, body: bytes) -> None:
+    async def _exchange(self, request: Request, caller: Principal, body: bytes) -> None:
         def fields_of(status: int, fields: bytes) -> bytes:
             return self._responses.fields_for(request, status, fields + self._fields, None, MCP_PATH)
 
@@ -145,7 +145,7 @@ class _Exchange:
     """One of the router's requests, as ASGI presents it."""
 
     request: Request
-    caller: Caller
+    caller: Principal
     body: bytes | None  # until it is received
     fields_of: Callable[[int, bytes], bytes]
 
