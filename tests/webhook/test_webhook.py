@@ -4,7 +4,7 @@ import uvloop
 
 from fissile.base.errors import UserError
 from fissile.model.kinds import FUNCTION, PACKAGE
-from fissile.settings.webhook import validate_path
+from fissile.settings.webhook import OWN_FIELDS_PATH, validate_path
 from tests.support.certificates import trusting, write_pair
 from tests.support.objects import ADMISSION, build
 from tests.support.waiting import eventually
@@ -36,6 +36,13 @@ async def test_it_gives_the_admission_verdicts_and_names_the_field(http):
         response = await ask(http, validate_path(row.kind), row.new("team"))
         assert response["allowed"] == (not row.fault), row
         assert not row.fault or f"{row.fault}: " in response["status"]["message"], row
+
+
+async def test_a_field_that_is_put_back_is_named(http):
+    conditions = {"conditions": [{"type": "Ready"}]}
+    old = build(FUNCTION, "team", {"spec.tool": {}}) | {"status": conditions | {"latestRevision": "a-1"}}
+    (warning,) = (await ask(http, OWN_FIELDS_PATH, build(FUNCTION, "team") | {"status": conditions}, old))["warnings"]
+    assert warning.startswith("kept spec.tool,")
 
 
 async def test_an_unknown_field_earns_one_warning(http):
