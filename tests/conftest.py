@@ -1,3 +1,4 @@
+import gc
 import signal
 
 from tests.support.node import node, start_node  # noqa: F401
@@ -18,3 +19,10 @@ def pytest_collection_modifyitems(config, items):
     if not config.getoption("long") and (long := [item for item in items if item.get_closest_marker("long")]):
         items[:] = [item for item in items if item not in long]
         config.hook.pytest_deselected(items=long)
+
+
+def pytest_collection_finish():
+    # A full garbage collection would scan every test and module. On a busy machine that stalls an event loop for long
+    # enough to trip the product's own timeouts.
+    gc.collect()
+    gc.freeze()
