@@ -58,10 +58,18 @@ class Start(Value, frozen=True, kw_only=True):
     time: Annotated[int, Meta(description="When the trigger first named them, in Unix seconds.")] = 0
 
 
+class QueueActivity(Value, frozen=True, kw_only=True):
+    backlog: int | None = None  # Messages that wait at the broker. Unset if the broker cannot tell.
+    failures: int = 0  # Messages whose tries were used up.
+    last_error: str = ""  # Why the last of them failed.
+    last_error_time: int = 0  # When it failed, in Unix seconds.
+
+
 class MessageQueueTriggerStatus(Status, frozen=True, kw_only=True):
     start: Annotated[Start, Meta(description="Where a Kafka group that has no offsets begins.")] = Start()
     # The webhook tells an update by Fission's CLI by the lack of this, and then keeps the alias or the version.
     target: Annotated[str, Meta(description="The alias or the version that it calls, as FUNCTION:NAME.")] = ""
+    activity: QueueActivity = QueueActivity()  # What waits, and what has failed.
 
 
 class MessageQueueTrigger(Resource, frozen=True, kw_only=True):
