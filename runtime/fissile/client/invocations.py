@@ -14,7 +14,17 @@ from fissile.client.api import Api
 from fissile.client.router import SignedClient
 from fissile.http.blocking import Response
 from fissile.model.invoking import API_PREFIX
-from fissile.protocol.invocations import MAX_LISTED, MAX_WAIT_SECONDS, Description, Page, Statistics, parse_id
+from fissile.protocol.invocations import (
+    MAX_LISTED,
+    MAX_WAIT_SECONDS,
+    Count,
+    Description,
+    Input,
+    Page,
+    Retried,
+    Statistics,
+    parse_id,
+)
 
 T = TypeVar("T")
 
@@ -51,19 +61,44 @@ class RouterApi:
         with self.open(method, path, b"" if document is None else json.dumps(document).encode(), **query) as reply:
             return msgspec.json.decode(reply.read(), type=type_)
 
+    def page(self, limit: int, cursor: str = "", **filters: object) -> Page:
+        """The latest first. The filters are function, timer, kind, state, since, parent and log_id."""
+        return self.ask(Page, "GET", "/v1/invocations", limit=min(limit, MAX_LISTED), cursor=cursor, **filters)
+
     def invocations(self, limit: int, **filters: object) -> Iterator[Description]:
         """The latest first."""
         cursor = ""
         while limit > 0:
-            page = self.ask(Page, "GET", "/v1/invocations", limit=min(limit, MAX_LISTED), cursor=cursor, **filters)
+            page = self.page(limit, cursor, **filters)
             yield from page.invocations
             limit, cursor = limit - len(page.invocations), page.cursor
             if not cursor:
                 return
 
-    def statistics(self, since: float, function: str = "", *, by_minute: bool = False) -> list[Statistics]:
-        by = "minute" * by_minute
-        return self.ask(list[Statistics], "GET", "/v1/statistics", since=int(since), function=function, by=by)
+    def input(self, invocation_id: str) -> Input | None:
+        """None if its request is not kept."""
+        try:
+            return self.ask(Input, "GET", f"{invocation_path(invocation_id)}/input")
+        except Refused as refusal:
+            if refusal.code == "no_input":
+                return None
+            raise
+
+    def retry_all(self, **filters: object) -> int:
+        """Queues each dead letter again, and gives how many. The filters are function and since."""
+        count, cursor = 0, ""
+        while True:
+            batch = self.ask(Retried, "POST", "/v1/invocations/retry", cursor=cursor, **filters)
+            count, cursor = count + batch.count, batch.cursor
+            if not cursor:
+                return count
+
+    def counts(self) -> list[Count]:
+        return self.ask(list[Count], "GET", "/v1/counts")
+
+    def statistics(self, since: float, function: str = "", *, step: int = 0) -> list[Statistics]:
+        """Each function's total, or its calls in each `step` of so many seconds, which is a multiple of 60."""
+        return self.ask(list[Statistics], "GET", "/v1/statistics", since=int(since), function=function, step=step)
 
 
 def invocation_path(text: str) -> str:

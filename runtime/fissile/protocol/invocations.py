@@ -11,6 +11,8 @@ Kind = Literal["async", "sync", "timer"]
 UNFINISHED = ("queued", "running")
 MAX_LISTED = 1000
 MAX_WAIT_SECONDS = 60
+SHOWN_INPUT_BYTES = 64 * 1024
+KEPT_INPUT_BYTES = 4096  # of a call that has succeeded or was cancelled
 
 ID_PREFIX = "asyncinv/"  # as in Fission. Wherever an id is taken, it may be left out
 _ID = re.compile(rf"(?:{ID_PREFIX})?([0-9a-f]{{32}})")
@@ -64,6 +66,8 @@ class Description(Status, kw_only=True):
     request_id: str = ""
     log_id: str = ""  # what its log lines are marked with. It differs where the caller chose the request's ID
     depth: int = 0
+    parent: str = ""  # the invocation that made it, with its prefix
+    started_at: float | None = None  # of the attempt that is running
     reason: str = ""
     history: list[Attempt] = []
 
@@ -73,8 +77,35 @@ class Page(Struct, kw_only=True):
     cursor: str = ""  # asks for the next page, if there is one
 
 
+class Input(Struct, kw_only=True):
+    """What is kept of an async call's request, with nothing that looks like a secret in its query or headers."""
+
+    query: str
+    headers: dict[str, str]
+    body: bytes  # its start
+    size: int  # of the whole body
+
+
+class Retried(Struct, kw_only=True):
+    """One batch of dead letters that were queued again."""
+
+    count: int
+    cursor: str = ""  # asks for the next batch, if there is one
+
+
+class Count(Struct, kw_only=True):
+    """One function's stored invocations of one kind and state."""
+
+    namespace: str
+    function: str
+    kind: Kind
+    state: State
+    calls: int
+    bytes: int
+
+
 class Statistics(Struct, kw_only=True, rename="camel"):
-    """One function's calls in one minute, or since a time."""
+    """One function's calls in one minute or a longer step, or since a time."""
 
     namespace: str
     function: str
