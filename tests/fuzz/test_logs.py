@@ -5,8 +5,9 @@ import re
 
 import msgspec
 
-from fissile.services.logs import formats, influx
-from fissile.services.logs.joining import Joiner
+from fissile.protocol.log_lines import formats
+from fissile.protocol.log_lines.joining import Joiner
+from fissile.services.logs import influx
 from tests.fuzz.mutations import mutated
 
 SOURCE = influx.Source("default", "pod", "c0", "hi", "uid")

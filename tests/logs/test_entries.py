@@ -5,8 +5,8 @@ import traceback
 
 import pytest
 
-from fissile.services.logs.formats import Piece, parse
-from fissile.services.logs.joining import JOIN_WITHIN, MAX_ENTRY_BYTES, Joiner
+from fissile.protocol.log_lines.formats import Piece, parse
+from fissile.protocol.log_lines.joining import JOIN_WITHIN, MAX_ENTRY_BYTES, Joiner
 
 
 @pytest.mark.parametrize(

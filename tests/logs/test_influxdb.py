@@ -19,8 +19,8 @@ from fissile.http.web import listening
 from fissile.model import names
 from fissile.model.kinds import POD
 from fissile.protocol import logs
+from fissile.protocol.log_lines.formats import unmarked
 from fissile.services.logs import reader
-from fissile.services.logs.formats import unmarked
 from fissile.services.logs.influx import Influx, InfluxError
 from fissile.services.logs.logger import Functions, Sender
 from fissile.settings.logs import WRITER, LogDatabase

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from fissile.cli.common import logs
+from fissile.client.inspect import logs
 from fissile.model import names
 from fissile.model.kinds import ENVIRONMENT, FUNCTION, POD
 from fissile.testing.node import PROGRAM
@@ -135,7 +135,7 @@ def test_of_a_clusters_pods_only_the_functions_own_are_read_and_a_crashed_contai
         find=lambda *_: {"metadata": {"uid": "new", "creationTimestamp": "2020-01-01T00:00:00Z"}},
         open=open_log,
     )
-    found = logs.recent(SimpleNamespace(api=api, namespace="default"), "hello", 10)
+    found = logs.recent(api, "default", "hello", 10)
     assert found == {"crashed": "before\nnow\n", "shared": "since\n"}
 
 

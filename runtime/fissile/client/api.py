@@ -54,6 +54,10 @@ class Api:
 
     def list(self, kind: Kind[Any], namespace: str | None, labels: Selector | None = None) -> list[Json]:
         """Every page. No namespace means all."""
+        return self.pages(kind, namespace, labels).items
+
+    def pages(self, kind: Kind[Any], namespace: str | None, labels: Selector | None = None) -> rest.Pager:
+        """As `list`, with the version from which to watch."""
         pager = rest.Pager(kind, labels, PAGE_SIZE)
         with self._installed(kind):
             while pager.query is not None:
@@ -61,7 +65,7 @@ class Api:
                     pager.add(self.request("GET", kind.path(namespace), query=pager.query))
                 except Expired as error:
                     pager.restart(error)
-        return pager.items
+        return pager
 
     def create(self, kind: Kind[Any], raw: Json, *, dry_run: bool = False) -> Json:
         with self._installed(kind):

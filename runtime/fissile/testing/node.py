@@ -162,7 +162,7 @@ class Node:
 
     def logs(self, function: str, namespace: str = NAMESPACE) -> str:
         """All that a function's workers have printed."""
-        from fissile.services.logs.formats import unmarked
+        from fissile.protocol.log_lines.formats import unmarked
         from fissile.workers.local.logfiles import function_logs
 
         live = self.api.find(FUNCTION, namespace, function) if self.process and self.process.poll() is None else None

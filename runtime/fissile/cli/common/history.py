@@ -13,7 +13,6 @@ from fissile.cli.framework.command import Invocation
 from fissile.client.inspect.metrics import CallCounts
 from fissile.model.kinds import FUNCTION
 from fissile.protocol.invocations import BUCKETS, ID_PREFIX, Description, Statistics
-from fissile.protocol.logs import LogQuery
 
 LOG_LINES = 40
 
@@ -97,16 +96,16 @@ def _duration(seconds: float) -> str:
 
 
 def _printed(call: Invocation, one: Description, since: float) -> str:
-    from fissile.cli.common import logs
+    from fissile.client.inspect import logs
+    from fissile.protocol.log_lines.formats import unmarked
 
     with suppress(UserError):
         function = call.api.get(FUNCTION, one.namespace, one.function)
-        query = LogQuery(
-            namespace=one.namespace,
-            function_uid=function["metadata"]["uid"],
+        query = logs.query_for(
+            function,
             count=LOG_LINES,
             since=int((since - 5) * 1e9),  # clocks differ
             request_id=one.log_id or one.request_id,
         )
-        return "\n".join(entry.text for entry in logs.history(call, one.function, query, None))
+        return "\n".join(unmarked(entry.text) for entry in logs.history(call.api, one.function, query, output.warn))
     return ""

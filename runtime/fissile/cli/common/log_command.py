@@ -9,9 +9,10 @@ from functools import cache, partial
 from fissile.base.errors import UserError
 from fissile.cli.framework import output, values
 from fissile.cli.framework.command import Flag, Invocation
-from fissile.model import names
 from fissile.model.kinds import FUNCTION
-from fissile.protocol.logs import MAX_ENTRIES, REQUEST_ID, LogEntry, LogQuery
+from fissile.protocol.logs import MAX_ENTRIES, REQUEST_ID, LogEntry
+
+LOG_IDS_SHOWN = 5
 
 
 def _request_id(text: str) -> str:
@@ -35,15 +36,18 @@ def flags(count: int) -> tuple[Flag, ...]:
 
 
 def show(call: Invocation, name: str, *, with_times: bool) -> None:
-    from fissile.cli.common import logs, pods, versioning
-    from fissile.services.logs.formats import nanoseconds, unmarked
+    from fissile.cli.common import versioning
+    from fissile.client.inspect import logs, workers
+    from fissile.protocol.log_lines.formats import unmarked
 
     versions = versioning.chosen_versions(call) if call.get("alias") or call.get("version") else []
 
     @cache
     def is_chosen(worker: str) -> bool:
         """Only a worker that still runs can be told to be a version's."""
-        return not versions or any(pod["metadata"]["name"] == worker for pod in pods.of_versions(call, name, versions))
+        return not versions or any(
+            pod["metadata"]["name"] == worker for pod in workers.of_versions(call.api, call.namespace, name, versions)
+        )
 
     def write(*entries: LogEntry) -> None:
         for entry in entries:
@@ -62,27 +66,25 @@ def show(call: Invocation, name: str, *, with_times: bool) -> None:
     count = MAX_ENTRIES if filtered and "recordcount" not in call else call["recordcount"]
     function = call.api.get(FUNCTION, call.namespace, name)
     age = None if since is None else time.time() - since / 1e9
-    follow = partial(logs.follow, call, name, write, count, age, call["request-id"])
+    follow = partial(logs.follow, call.api, call.namespace, name, write, count, age, call["request-id"])
     if call["follow"] and not (count and (filtered or with_times)):
         follow()
     if not count:
         return
-    environment = function["spec"].get("environment", {}).get("name")
-    query = LogQuery(
-        namespace=call.namespace,
-        function_uid=function["metadata"]["uid"],
-        shared_uid=names.shared_log_uid(environment) if environment else None,
-        shared_since=nanoseconds(function["metadata"]["creationTimestamp"]),
+    query = logs.query_for(
+        function,
         count=MAX_ENTRIES if versions else count,
         since=since or 0,
         until=until,
         worker=call["pod"],
         request_id=call["request-id"],
     )
-    found = logs.history(call, name, query, call.get("dbtype") if "dbtype" in call else None)
+    found = logs.history(call.api, name, query, output.warn, call.get("dbtype") if "dbtype" in call else None)
+    if call["request-id"]:
+        _warn_of_reused_id(found)
     found = [entry for entry in found if is_chosen(entry.worker)][-count:] if versions else found
     if call["follow"]:  # which gives the earlier lines of the workers that still run
-        running = {pod["metadata"]["name"] for pod in pods.of_function(call, name)}
+        running = {pod["metadata"]["name"] for pod in workers.of_function(call.api, call.namespace, name)}
         write(*(entry for entry in found if entry.worker not in running))
         follow()
     if not found and call["pod"] and not filtered:
@@ -92,6 +94,15 @@ def show(call: Invocation, name: str, *, with_times: bool) -> None:
     if len(found) == MAX_ENTRIES:
         output.warn(f"Only the last {MAX_ENTRIES} lines are shown.")
     write(*(found[::-1] if call["reverse"] else found))
+
+
+def _warn_of_reused_id(entries: list[LogEntry]) -> None:
+    from fissile.protocol.log_lines.calls import log_id_in
+
+    log_ids = list(dict.fromkeys(filter(None, (log_id_in(entry.text) for entry in entries))))
+    if len(log_ids) > 1:
+        shown = ", ".join(log_ids[-LOG_IDS_SHOWN:])
+        output.warn(f"{len(log_ids)} calls had this request ID. For one alone, give its log ID. The latest: {shown}")
 
 
 def _local_time(nanoseconds: int) -> str:

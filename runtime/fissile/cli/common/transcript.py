@@ -3,8 +3,8 @@
 import threading
 
 from fissile.cli.framework import output
+from fissile.protocol.log_lines.formats import unmarked
 from fissile.protocol.logs import LogEntry
-from fissile.services.logs.formats import unmarked
 
 
 class Transcript:

@@ -93,6 +93,7 @@ def add_pod_routes(app: web.Application, store: Store, run_query: RunQuery, foll
                 uid=uid,
                 created=created,
                 lines=lines,
+                seconds=_seconds_back(request),
                 timestamps=stamped,
             )
         )

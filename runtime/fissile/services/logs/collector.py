@@ -14,9 +14,9 @@ import msgspec
 
 from fissile.base.files import atomic_write
 from fissile.model.pods.safety import AGENT
-from fissile.services.logs import formats
+from fissile.protocol.log_lines import formats
+from fissile.protocol.log_lines.joining import Joiner
 from fissile.services.logs.influx import Source, point
-from fissile.services.logs.joining import Joiner
 from fissile.services.logs.spool import Spool
 from fissile.services.logs.tail import Position, Tail
 

@@ -10,9 +10,9 @@ import aiohttp
 import msgspec
 
 from fissile.base.errors import StatusError
+from fissile.protocol.log_lines.calls import word_pattern
+from fissile.protocol.log_lines.formats import Piece
 from fissile.protocol.logs import LogQuery
-from fissile.services.logs.calls import word_pattern
-from fissile.services.logs.formats import Piece
 from fissile.settings.logs import PASSWORD, USERNAME, WRITER, LogDatabase
 
 MAX_RESPONSE_BYTES = 32 << 20

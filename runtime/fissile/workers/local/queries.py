@@ -28,9 +28,12 @@ class WorkerQuery(Struct, frozen=True, kw_only=True):
     uid: str = ""  # the function's, with the time of its creation
     created: float = 0
     lines: int = 2**31
-    seconds: int | None = None  # how far back a worker's log goes
+    seconds: int | None = None  # how far back a log goes
     timestamps: bool = False
     offsets: dict[int, int] = {}  # from the last result, for what a worker's log has gained since
+
+    def since(self) -> float:
+        return 0 if self.seconds is None else time.time() - self.seconds
 
 
 class WorkerQueryResult(Struct, frozen=True, kw_only=True):
@@ -51,7 +54,7 @@ async def run_query(workers: LocalWorkers, home: Path, query: WorkerQuery) -> Wo
     if query.about == "function's logs":
         return WorkerQueryResult(logs=await asyncio.to_thread(_logs, home, namespace, query))
     file = LogFile(home, namespace, name)
-    since = 0 if query.seconds is None else time.time() - query.seconds
+    since = query.since()
     output, offsets = await asyncio.to_thread(file.read_from, query.offsets, timestamps=query.timestamps, since=since)
     lines = output.splitlines(keepends=True)
     return WorkerQueryResult(pods=pods, output=b"".join(lines[max(len(lines) - query.lines, 0) :]), offsets=offsets)
@@ -76,7 +79,7 @@ def _as_pod(workers: LocalWorkers, worker: Worker) -> Json:
 
 def _logs(home: Path, namespace: str, query: WorkerQuery) -> list[tuple[float, str, str]]:
     found: dict[str, tuple[float, str, str]] = {}
-    room = MAX_LOG_CHARACTERS
+    room, earliest = MAX_LOG_CHARACTERS, query.since()
     starts = {
         path.stem: (path, since)
         for name in (names.revision_stem(query.name), names.label_value(query.name))
@@ -85,7 +88,9 @@ def _logs(home: Path, namespace: str, query: WorkerQuery) -> list[tuple[float, s
     for part in reversed(parts_by_age(path for path, _ in starts.values())[-MAX_LOGS:]):
         if room > 0 and (worker := part.name.rpartition(".log")[0]) not in found:
             with suppress(FileNotFoundError):
-                file, since = LogFile(home, namespace, worker), starts[worker][1]
+                if part.stat().st_mtime < earliest:
+                    break
+                file, since = LogFile(home, namespace, worker), max(starts[worker][1], earliest)
                 text = file.tail(query.lines, timestamps=query.timestamps, since=since)
                 if text or not query.lines:  # with no lines, it lists the workers
                     found[worker], room = (part.stat().st_mtime, worker, text), room - len(text)

@@ -10,13 +10,14 @@ from pathlib import Path
 from fissile.base.errors import UserError
 from fissile.cli.commands.develop import deploy
 from fissile.cli.commands.platform import start
-from fissile.cli.common import logs, pods, watching
+from fissile.cli.common import watching
 from fissile.cli.common.transcript import Transcript
 from fissile.cli.framework import output, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.deploy import projects
 from fissile.client.deploy.config import Config, Scale
 from fissile.client.deploy.sources import Source
+from fissile.client.inspect import logs, workers
 from fissile.client.packaging.packing import project_members
 from fissile.client.target import is_running
 from fissile.settings.home import Home
@@ -80,7 +81,7 @@ def _deploy_on_save(call: Invocation, source: Source, overlay: Config) -> None:
 
     # An unreachable target or another project's function ends the command, where a bad save would not.
     name, _ = deploy.find_function(call, source)
-    pods.of_function(call, name)
+    workers.of_function(call.api, call.namespace, name)
     transcript, followed, say_once = Transcript(), set[str](), lru_cache(maxsize=16)(output.say)
     for _ in watching.saves(files, lambda: _generate_files(call)):
         started = time.monotonic()
@@ -109,6 +110,6 @@ def _generate_files(call: Invocation) -> bool:
 
 def _follow(call: Invocation, name: str, transcript: Transcript) -> None:
     try:
-        logs.follow(call, name, transcript.log, 0)
+        logs.follow(call.api, call.namespace, name, transcript.log, 0)
     except UserError as error:
         output.warn(f"Cannot follow the output. {error}")

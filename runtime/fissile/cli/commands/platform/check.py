@@ -1,19 +1,9 @@
 """`fissile check`."""
 
-import re
-from collections.abc import Callable
-
-from fissile import __version__
 from fissile.base.errors import UserError
 from fissile.cli.framework import output, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
-from fissile.client.api import Api
-from fissile.client.invocations import Refused, RouterApi
-from fissile.client.router import find_install, router_client
-from fissile.kube.errors import Forbidden
-from fissile.model.kinds import CUSTOM_KINDS, DEPLOYMENT
-
-OLDEST_KUBERNETES = (1, 32)
+from fissile.client.inspect import checks
 
 commands = Commands()
 
@@ -27,81 +17,8 @@ def check(call: Invocation) -> int:
     api = call.api
     if call["pre"] and not api.target.is_cluster:
         raise UserError(f"--pre is for a cluster, and the target is {api.target.description}.", "Give --kube-context.")
-    checks: dict[str, Callable[[], str]] = {"kubernetes": lambda: _kubernetes(api)} if api.target.is_cluster else {}
-    if not call["pre"]:
-        checks["version"] = lambda: _version(api)
-        checks["resources"] = lambda: _resources(api, call.namespace)
-        checks["services"] = lambda: _deployments(api) if api.target.is_cluster else _node(api)
-        checks["router"] = lambda: _router(api)
-        checks["database"] = lambda: _database(api, call.namespace)
-    rows = [(name, *_outcome(run)) for name, run in checks.items()]
+    every = checks.of_target(api, call.namespace)
+    rows = [(name, *checks.outcome(run)) for name, run in every.items() if name == "kubernetes" or not call["pre"]]
     output.say(f"Target: {api.target.description}")
     output.table(("CHECK", "RESULT", "DETAIL"), rows)
     return int(any(result == "failed" for _, result, _ in rows))
-
-
-def _outcome(run: Callable[[], str]) -> tuple[str, str]:
-    try:
-        return "ok", run()
-    except Forbidden:
-        return "skipped", "You lack permission to see this."
-    except UserError as error:
-        return "failed", str(error)
-
-
-def _kubernetes(api: Api) -> str:
-    version = str(api.request("GET", "/version").get("gitVersion"))
-    if tuple(map(int, re.findall(r"[0-9]+", version)[:2])) < OLDEST_KUBERNETES:
-        raise UserError(f"It is {version}.", f"Upgrade it to {'.'.join(map(str, OLDEST_KUBERNETES))} or later.")
-    return version
-
-
-def _version(api: Api) -> str:
-    if (installed := find_install(api).version) != __version__:
-        raise UserError(f"The platform is {installed} and this client is {__version__}.", "Install the same version.")
-    return installed
-
-
-def _resources(api: Api, namespace: str) -> str:
-    try:
-        counts = {kind.name: len(api.list(kind, namespace)) for kind in CUSTOM_KINDS}
-    except Forbidden as error:
-        raise UserError(f"{error}.", "Name your own namespace with --namespace.") from None
-    return f"All {len(counts)} kinds are served. Functions in {namespace}: {counts['Function']}"
-
-
-def _deployments(api: Api) -> str:
-    namespace = find_install(api).namespace
-    deployments = [one for one in api.list(DEPLOYMENT, namespace) if "svc" in one["metadata"].get("labels", {})]
-    sizes = {
-        one["metadata"]["name"]: (one["status"].get("availableReplicas", 0), one["spec"]["replicas"])
-        for one in deployments
-    }
-    summary = ", ".join(f"{name} {have}/{want}" for name, (have, want) in sizes.items()) or "There is no Deployment"
-    if not sizes or any(have < max(want, 1) for have, want in sizes.values()):
-        raise UserError(f"{summary}.", f"See `kubectl get pods --namespace {namespace}`.")
-    return summary
-
-
-def _node(api: Api) -> str:
-    with api.open("GET", "/readyz") as reply:
-        if reply.status != 200:
-            raise UserError("The node is starting or stopping.", "See the output of `fissile start`.")
-    return "All are ready"
-
-
-def _router(api: Api) -> str:
-    with router_client(api).open("GET", "/readyz", timeout=30) as reply:
-        if reply.status != 200:
-            raise api.error_in(reply.status, reply.read())
-    return "It is ready"
-
-
-def _database(api: Api, namespace: str) -> str:
-    try:
-        list(RouterApi(api, namespace).invocations(1))
-    except Refused as refused:
-        if refused.status != 501:
-            raise UserError(refused.message) from None
-        return "It is turned off, so there are no async calls"
-    return "It answers"

@@ -12,11 +12,11 @@ from typing import Any
 from fissile import __version__
 from fissile.base.errors import UserError
 from fissile.base.redaction import Redactor
-from fissile.cli.common import logs
 from fissile.cli.framework import output, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.api import Api
 from fissile.client.deploy.apply import list_visible
+from fissile.client.inspect import logs
 from fissile.client.inspect.redaction import redacted, scrubbed
 from fissile.client.router import find_install
 from fissile.model import kinds, names

@@ -5,6 +5,7 @@ from fissile.cli.common import edits, pods, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Flag, Invocation
+from fissile.client.inspect import workers
 from fissile.model import names
 from fissile.model.kinds import ENVIRONMENT
 from fissile.model.schema.fields import Json
@@ -83,7 +84,7 @@ def list_pods(call: Invocation) -> None:
     labels = {names.ENVIRONMENT_NAME: names.label_value(call["name"]), names.ENVIRONMENT_NAMESPACE: call.namespace}
     if call["executortype"]:
         labels[names.EXECUTOR_TYPE] = call["executortype"]
-    pods.show(pods.find(call, labels))
+    pods.show(workers.find(call.api, call.namespace, labels))
 
 
 @commands.add(

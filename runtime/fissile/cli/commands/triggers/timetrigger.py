@@ -1,6 +1,5 @@
 """`fissile tt`."""
 
-import os
 import time
 from contextlib import suppress
 from datetime import datetime
@@ -10,13 +9,11 @@ from fissile.cli.common import calling, edits, versioning, writing
 from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Flag, Invocation
-from fissile.client import manifests
+from fissile.client import calls, manifests
 from fissile.client.api import view
-from fissile.model import invoking
 from fissile.model.cron import parse_cron
 from fissile.model.kinds import TIME_TRIGGER
-from fissile.model.resources.delivery import is_async
-from fissile.model.resources.timetrigger import TIMER_METHODS, tick_headers, timer_error
+from fissile.model.resources.timetrigger import TIMER_METHODS, timer_error
 from fissile.model.schema.fields import Json
 
 commands = ResourceCommands(TIME_TRIGGER, flags.TRIGGER_NAMESPACE)
@@ -82,15 +79,7 @@ def show(call: Invocation) -> None:
 )
 def run(call: Invocation) -> int:
     timer = view(TIME_TRIGGER, call.api.get(TIME_TRIGGER, call.namespace, call["name"]))
-    if error := timer_error(timer.spec):
-        raise UserError(error.message)
-    spec, now = timer.spec, int(time.time())
-    headers = tick_headers(call["name"], now) | {
-        invoking.TRIGGER_HEADER: f"timer/{call['name']}",
-        invoking.RUN_HEADER: invoking.run_name(now, os.urandom(4).hex()),
-    }
-    request = calling.Request(spec.method.upper() or "POST", calling.suffix_of(spec.subpath, []), headers, b"")
-    return calling.send(call, spec.function_ref.target, request, is_async=is_async(timer.metadata))
+    return calling.send(call, calls.run_of(timer))
 
 
 @commands.add(

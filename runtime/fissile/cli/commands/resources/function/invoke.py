@@ -6,9 +6,10 @@ from pathlib import Path
 
 from fissile.base.errors import UserError
 from fissile.cli.common import versioning
-from fissile.cli.common.calling import Request, send, suffix_of
+from fissile.cli.common.calling import send
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
+from fissile.client.calls import Request, headers_of, suffix_of
 from fissile.model.resources.httptrigger import METHODS
 
 commands = Commands(flags.FUNCTION_NAMESPACE)
@@ -33,18 +34,8 @@ commands = Commands(flags.FUNCTION_NAMESPACE)
     "fissile fn test --name items --method POST -H Content-Type:application/json -b '{\"id\": 7}'",
 )
 def test(call: Invocation) -> int:
-    request = Request(call["method"], suffix_of(call["subpath"] or "", call["query"]), _headers(call), _body(call))
-    return send(call, versioning.chosen(call), request, is_async=call["async"])
-
-
-def _headers(call: Invocation) -> dict[str, str]:
-    headers: dict[str, str] = {}
-    for name, text in call["header"]:
-        value = os.fsencode(text).decode("latin-1")  # the bytes as typed
-        headers[name.title()] = f"{headers[name.title()]}, {value}" if name.title() in headers else value
-    for framing in ("Content-Length", "Transfer-Encoding"):  # the body decides these
-        headers.pop(framing, None)
-    return headers
+    suffix, headers = suffix_of(call["subpath"] or "", call["query"]), headers_of(call["header"])
+    return send(call, Request(versioning.chosen(call), call["method"], suffix, headers, _body(call), call["async"]))
 
 
 def _body(call: Invocation) -> bytes:

@@ -5,29 +5,25 @@ from fissile.cli.common import versioning, writing
 from fissile.cli.framework import flags, output, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.api import view
-from fissile.model import names, rollback
-from fissile.model.kinds import FUNCTION, FUNCTION_ALIAS, FUNCTION_VERSION, PACKAGE, REVISION
-from fissile.model.releases import moved_to, rollback_target
+from fissile.model.kinds import FUNCTION, FUNCTION_ALIAS
 from fissile.model.resources.alias import ENV_DRIFT
 from fissile.model.resources.function import Function
-from fissile.model.resources.revision import Revision
-from fissile.model.resources.version import full_name
 
 commands = Commands(flags.FUNCTION_NAMESPACE)
 
 
 @commands.add("revisions", "List the Revisions that have loaded, oldest first, with what changed in each.", flags.NAME)
 def list_revisions(call: Invocation) -> None:
-    from fissile.client import releases
+    from fissile.client import releases, rollbacks
     from fissile.client.inspect import changes
 
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
-    history, versions = _history(call, function), releases.versions_of(call.api, function)
+    history, versions = rollbacks.history(call.api, function), releases.versions_of(call.api, function)
     rows = (
         (
             one.metadata.name,
             one.metadata.creation_timestamp,
-            one.metadata.name == _served(function),
+            one.metadata.name == rollbacks.served(function),
             ",".join(name for name, version in versions.items() if version.revision == one.metadata.name),
             ", ".join(changes.between(before.spec if before else None, one.spec)),
         )
@@ -50,22 +46,22 @@ def list_revisions(call: Invocation) -> None:
     example="fissile fn rollback --name hi\nfissile fn rollback --name shop --alias prod",
 )
 def roll_back(call: Invocation) -> None:
+    from fissile.client import rollbacks
+
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
     if call["cancel"] and call["to"]:
         raise UserError("Give --to or --cancel, not both.")
     if call["alias"]:
         _roll_back_alias(call, function)
         return
-    chosen = None if call["cancel"] else _chosen(call, function)
-    package = call.api.read(PACKAGE, call.namespace, function.spec.package.ref.name)
-    asked = rollback.request(function, package, None if chosen == function.status.latest_revision else chosen)
-    call.api.patch(FUNCTION, *function.key, {"metadata": {"annotations": {names.PINNED_REVISION: asked}}})
+    chosen = None if call["cancel"] else rollbacks.choose(call.api, function, call["to"] or "")
+    rollbacks.request(call.api, function, chosen)
     writing.wait_for_function(call, call["name"])
     writing.wait_for_release(call, call["name"])
 
 
 def _roll_back_alias(call: Invocation, function: Function) -> None:
-    from fissile.client import manifests, releases
+    from fissile.client import manifests, releases, rollbacks
 
     if call["cancel"]:
         raise UserError("An alias has no rollback to cancel.", "Move it with `fissile alias update`.")
@@ -73,40 +69,8 @@ def _roll_back_alias(call: Invocation, function: Function) -> None:
     if manifests.SPEC_UID in alias.metadata.annotations and not call["detach"]:
         hint = "Change the spec file, or pass --detach."
         raise UserError(f"Alias {alias.alias!r} is in a spec folder, whose next apply would undo this.", hint)
-    if not (target := full_name(call["name"], call["to"] or "") or rollback_target(alias)):
-        raise UserError(f"Alias {alias.alias!r} has had no earlier version.", "Name one with --to.")
-    releases.get_version(call.api, function, target)
-    change = {
-        "metadata": {"annotations": dict.fromkeys((manifests.SPEC_NAME, manifests.SPEC_UID))},
-        "spec": moved_to(target),
-    }
-    call.api.patch(FUNCTION_ALIAS, *alias.key, change)
+    rollbacks.move_alias(call.api, function, alias, call["to"] or "", detach=True)
     versioning.wait_for_alias(call, alias.metadata.name)
     drift = view(FUNCTION_ALIAS, call.api.get(FUNCTION_ALIAS, *alias.key)).status.condition(ENV_DRIFT)
     if call["wait"] and drift and drift.status == "True":
         output.warn(drift.message)
-
-
-def _chosen(call: Invocation, function: Function) -> str:
-    kept = [one.metadata.name for one in _history(call, function)]
-    if version := call["to"] and call.api.read(FUNCTION_VERSION, call.namespace, full_name(call["name"], call["to"])):
-        return str(version.revision)
-    served = _served(function)
-    earlier = kept[: kept.index(served)] if served in kept else kept
-    if call["to"] and call["to"] not in kept:
-        raise UserError(
-            f"Function {call['name']!r} has no Revision {call['to']!r}. It has: {', '.join(kept) or 'none'}."
-        )
-    if not call["to"] and not earlier:
-        raise UserError(f"Function {call['name']!r} has no earlier Revision.", "See `fissile fn revisions`.")
-    return str(call["to"] or earlier[-1])
-
-
-def _served(function: Function) -> str:
-    """Edits during a rollback make Revisions that have no place of their own in the history."""
-    return function.status.rollback.to or function.status.serving_revision
-
-
-def _history(call: Invocation, function: Function) -> list[Revision]:
-    raws = call.api.list(REVISION, call.namespace, {names.FUNCTION_UID: function.metadata.uid})
-    return sorted((one for raw in raws if (one := view(REVISION, raw)).sequence), key=lambda one: one.sequence)

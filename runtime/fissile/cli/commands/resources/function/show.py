@@ -10,6 +10,7 @@ from fissile.cli.common.resources import ResourceCommands
 from fissile.cli.framework import flags, output
 from fissile.cli.framework.command import Invocation
 from fissile.client.api import view
+from fissile.client.inspect.workers import of_function, of_versions
 from fissile.kube.errors import Forbidden
 from fissile.model import rollback
 from fissile.model.kinds import FUNCTION, PACKAGE, REVISION, TRIGGER_KINDS
@@ -31,7 +32,7 @@ commands = ResourceCommands(FUNCTION, flags.FUNCTION_NAMESPACE)
     versioning.VERSION,
 )
 def describe(call: Invocation) -> None:
-    from fissile.cli.common import logs
+    from fissile.client.inspect import logs
     from fissile.client.inspect.waiter import function_progress
 
     function = view(FUNCTION, call.api.get(FUNCTION, call.namespace, call["name"]))
@@ -54,12 +55,12 @@ def describe(call: Invocation) -> None:
     _section("Calls", "\n".join([*_calls(call, function), *periods]))
     _section("Last failures", "\n".join(failures))
     try:
-        workers = [pods.summary(pod) for pod in pods.of_function(call, call["name"])]
+        workers = [pods.summary(pod) for pod in of_function(call.api, call.namespace, call["name"])]
     except Forbidden:
         workers = ["You may not list them."]
     more = [f"and {len(workers) - 5} more"] if len(workers) > 5 else []
     _section("Workers", "\n".join([*workers[-5:], *more]) or "None. The next call starts one.")
-    _section("Last output", logs.excerpt(call, call["name"], LOG_LINES))
+    _section("Last output", logs.excerpt(call.api, call.namespace, call["name"], LOG_LINES))
     return None
 
 
@@ -73,7 +74,7 @@ def _describe_version(call: Invocation, function: Function, version: FunctionVer
         "\n".join(f"{one.type}={one.status} {one.reason} {one.message}" for one in version.status.conditions),
     )
     _section("Aliases", "\n".join(_aliases(call, function, name)))
-    workers = map(pods.summary, pods.of_versions(call, call["name"], [version]))
+    workers = map(pods.summary, of_versions(call.api, call.namespace, call["name"], [version]))
     _section("Workers", "\n".join(workers) or "None. The next call starts one.")
 
 
@@ -126,7 +127,7 @@ commands.add_get("getmeta")
 @commands.add("pods/pod/po", "List a Function's workers.", flags.NAME, versioning.ALIAS, versioning.VERSION)
 def list_pods(call: Invocation) -> None:
     call.api.get(FUNCTION, call.namespace, call["name"])
-    pods.show(pods.of_versions(call, call["name"], versioning.chosen_versions(call)))
+    pods.show(of_versions(call.api, call.namespace, call["name"], versioning.chosen_versions(call)))
 
 
 @commands.add("delete", "Delete a Function. Its Package and its triggers stay.", flags.NAME, flags.IGNORE_NOT_FOUND)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from fissile.protocol.log_lines.formats import mark_in
 from fissile.protocol.logs import LogEntry
 from fissile.protocol.request_ids import escaped, is_log_id, request_id_of
-from fissile.services.logs.formats import mark_in
 
 _HEADING = re.compile(r"Request (\S+) failed:")  # of a traceback, which has it even while marks are off
 

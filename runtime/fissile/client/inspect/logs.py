@@ -17,34 +17,34 @@ import msgspec
 
 from fissile.auth import tokens
 from fissile.base.errors import UserError
-from fissile.cli.common import pods
-from fissile.cli.framework import output
-from fissile.cli.framework.command import Invocation
 from fissile.client.api import Api, read_key
+from fissile.client.inspect import workers
 from fissile.client.router import find_install
 from fissile.client.services import Service
 from fissile.client.target import FUNCTION_LOGS_PATH
 from fissile.http.blocking import Unreachable
 from fissile.kube.errors import ApiError, Forbidden, NotFound
 from fissile.model import invoking, names
+from fissile.model.conditions import timestamp
 from fissile.model.kinds import FUNCTION, POD
 from fissile.model.pods.safety import AGENT
 from fissile.model.schema.fields import Json
 from fissile.protocol import logs
+from fissile.protocol.log_lines import calls
+from fissile.protocol.log_lines.formats import AGENT_NOTICE, Piece, nanoseconds, split_mark, unmarked
+from fissile.protocol.log_lines.joining import Joiner
 from fissile.protocol.logs import MAX_ENTRIES, LogEntry, LogQuery
-from fissile.services.logs import calls
-from fissile.services.logs.formats import AGENT_NOTICE, Piece, nanoseconds, split_mark, unmarked
-from fissile.services.logs.joining import Joiner
 
 LOGS_SHOWN = 3
-LOG_IDS_SHOWN = 5
 SEARCHED_LINES = 10_000  # of each worker, where there is no database
 MAX_LINE_BYTES = 64 * 1024
 
 
-def workers_of(call: Invocation, name: str) -> list[tuple[Json, str]]:
+def workers_of(api: Api, namespace: str, name: str) -> list[tuple[Json, str]]:
     """Without a deleted namesake's. A shared worker may have held one, so it comes with the Function's creation."""
-    if not (found := pods.of_function(call, name)) or not (function := call.api.find(FUNCTION, call.namespace, name)):
+    if not (found := workers.of_function(api, namespace, name)) or not (
+        function := api.find(FUNCTION, namespace, name)
+    ):
         return []
     since = {function["metadata"]["uid"]: "", names.SHARED: function["metadata"]["creationTimestamp"]}
     return [(pod, since[uid]) for pod in found if (uid := pod["metadata"]["labels"].get(names.FUNCTION_UID)) in since]
@@ -59,23 +59,31 @@ def path_of(pod: Json, since: str = "", **options: Any) -> str:
     return f"{path}/log?{urlencode({'container': container, **options})}"
 
 
-def recent(call: Invocation, function: str, lines: int, *, timestamps: bool = False) -> dict[str, str]:
-    """The last lines of each worker that has printed any, by its name, with the newest worker last."""
-    if not call.api.target.is_cluster:
-        path = FUNCTION_LOGS_PATH.format(namespace=quote(call.namespace, safe=""), name=quote(function, safe=""))
-        query = {"tailLines": str(lines), "timestamps": str(timestamps).lower()}
-        return dict(call.api.request("GET", path, query=query)["workers"])
+def recent(
+    api: Api, namespace: str, function: str, lines: int, *, timestamps: bool = False, after: int = 0
+) -> dict[str, str]:
+    """The last lines of each worker that has printed any, by its name, with the newest worker last.
+
+    What was printed well before the Unix second `after`, by the target's clock, is not read.
+    """
+    start = timestamp(after - 2) if after else ""  # so that a traceback which began just before is seen whole
+    if not api.target.is_cluster:
+        path = FUNCTION_LOGS_PATH.format(namespace=quote(namespace, safe=""), name=quote(function, safe=""))
+        query = {"tailLines": str(lines), "timestamps": str(timestamps).lower()} | (
+            {"sinceTime": start} if start else {}
+        )
+        return dict(api.request("GET", path, query=query)["workers"])
 
     def read(pod: Json, since: str, **more: str) -> list[bytes]:
-        with call.api.open("GET", path_of(pod, since, tailLines=lines, timestamps="true", **more)) as reply:
+        with api.open("GET", path_of(pod, max(since, start), tailLines=lines, timestamps="true", **more)) as reply:
             content = reply.read()
         if reply.status in (401, 403):
-            raise call.api.error_in(reply.status, content)
+            raise api.error_in(reply.status, content)
         # With another status it has not started, or has just gone.
         return content.removesuffix(b"\n").split(b"\n") if content and reply.status == 200 else []
 
     found = {}
-    for pod, since in workers_of(call, function):
+    for pod, since in workers_of(api, namespace, function):
         content = read(pod, since)
         # After a crash, what matters is in the container before this one. Until a new one runs, both are the same.
         if any(one.get("restartCount") for one in pod.get("status", {}).get("containerStatuses", ())):
@@ -88,16 +96,17 @@ def recent(call: Invocation, function: str, lines: int, *, timestamps: bool = Fa
     return found
 
 
-def excerpt(call: Invocation, function: str, lines: int) -> str:
+def excerpt(api: Api, namespace: str, function: str, lines: int) -> str:
     """For a message. Empty where the user may not read logs."""
     with suppress(Forbidden):
-        newest = list(recent(call, function, lines).items())[-LOGS_SHOWN:]
+        newest = list(recent(api, namespace, function, lines).items())[-LOGS_SHOWN:]
         return "\n".join(f"[{worker}]\n{unmarked(text).rstrip()}" for worker, text in newest)
     return ""
 
 
 def follow(
-    call: Invocation,
+    api: Api,
+    namespace: str,
     function: str,
     write: Callable[[LogEntry], None],
     earlier_lines: int,
@@ -118,12 +127,15 @@ def follow(
                 lines.put(LogEntry(at, name, line.decode(errors="replace")))
 
     def follow_one(name: str, is_agent: bool, path: str) -> None:
-        with suppress(UserError), call.api.open("GET", path, timeout=None) as reply:
+        with suppress(UserError), api.open("GET", path, timeout=None) as reply:
             if reply.status == 200:
                 printed = iter(lambda: reply.readline(MAX_LINE_BYTES), b"")
                 pass_on(name, filter(_is_notice, printed) if is_agent else printed)
             elif reply.status == 404 and is_node:  # it has ended already
-                pass_on(name, io.BytesIO(recent(call, function, MAX_ENTRIES, timestamps=True).get(name, "").encode()))
+                pass_on(
+                    name,
+                    io.BytesIO(recent(api, namespace, function, MAX_ENTRIES, timestamps=True).get(name, "").encode()),
+                )
             else:  # its container has not started
                 followed.discard((name, is_agent))
 
@@ -135,16 +147,16 @@ def follow(
     options: Json = everything | {"tailLines": earlier_lines}
     if since_seconds is not None:
         options["sinceSeconds"] = max(math.ceil(since_seconds), 1)
-    is_node = not call.api.target.is_cluster
+    is_node = not api.target.is_cluster
     earlier: set[str] | None = None
     while True:
         with suppress(Unreachable):
             # A worker may come and go between two polls. A node still has its log.
-            filed = set(recent(call, function, 0) if is_node else ())
+            filed = set(recent(api, namespace, function, 0) if is_node else ())
             earlier = filed if earlier is None else earlier
             whole = f"log?{urlencode(everything)}"
-            paths = {(name, False): f"{POD.path(call.namespace, name)}/{whole}" for name in filed - earlier}
-            for pod, at in workers_of(call, function):
+            paths = {(name, False): f"{POD.path(namespace, name)}/{whole}" for name in filed - earlier}
+            for pod, at in workers_of(api, namespace, function):
                 paths[pod["metadata"]["name"], False] = path_of(pod, at, **options)
                 if not is_node:
                     paths[pod["metadata"]["name"], True] = path_of(pod, at, container=AGENT, **options)
@@ -158,40 +170,50 @@ def follow(
                 write(lines.get(timeout=left))
 
 
-def history(call: Invocation, function: str, query: LogQuery, dbtype: str | None) -> list[LogEntry]:
-    """In time order, from the log database or else from the existing workers."""
-    if query.request_id:
-        found = _marked(call, function, msgspec.structs.replace(query, count=MAX_ENTRIES), dbtype)
-        found = calls.select(found, query.request_id)[-query.count :]
-        _warn_of_reused_id(found)
-    else:
-        found = _marked(call, function, query, dbtype)
-    return [LogEntry(one.time, one.worker, unmarked(one.text)) for one in found]
+def query_for(function: Json, **filters: Any) -> LogQuery:
+    metadata, environment = function["metadata"], function["spec"].get("environment", {}).get("name")
+    return LogQuery(
+        namespace=metadata["namespace"],
+        function_uid=metadata["uid"],
+        shared_uid=names.shared_log_uid(environment) if environment else None,
+        shared_since=nanoseconds(metadata["creationTimestamp"]),
+        **filters,
+    )
 
 
-def _warn_of_reused_id(entries: list[LogEntry]) -> None:
-    log_ids = list(dict.fromkeys(filter(None, (calls.log_id_in(entry.text) for entry in entries))))
-    if len(log_ids) > 1:
-        shown = ", ".join(log_ids[-LOG_IDS_SHOWN:])
-        output.warn(f"{len(log_ids)} calls had this request ID. For one alone, give its log ID. The latest: {shown}")
+def history(
+    api: Api,
+    function: str,
+    query: LogQuery,
+    warn: Callable[[str], None],
+    dbtype: str | None = None,
+    lines: int = SEARCHED_LINES,
+) -> list[LogEntry]:
+    """In time order and with their marks, from the log database or else from each worker's last `lines`."""
+    if not query.request_id:
+        return _read(api, function, query, warn, dbtype, lines)
+    found = _read(api, function, msgspec.structs.replace(query, count=MAX_ENTRIES), warn, dbtype, lines)
+    return calls.select(found, query.request_id)[-query.count :]
 
 
-def _marked(call: Invocation, function: str, query: LogQuery, dbtype: str | None) -> list[LogEntry]:
+def _read(
+    api: Api, function: str, query: LogQuery, warn: Callable[[str], None], dbtype: str | None, lines: int
+) -> list[LogEntry]:
     if dbtype != "kubernetes":
         try:
-            if (kept := from_database(call.api, query)) is not None:
+            if (kept := from_database(api, query)) is not None:
                 return kept
         except ApiError as error:
             if dbtype or error.status < 500:
                 raise
-            output.warn(f"{error} Only the pods that still exist are shown.")
+            warn(f"{error} Only the pods that still exist are shown.")
         if dbtype:
             raise UserError(
-                f"There is no log database that you may read on {call.api.target.description}.",
+                f"There is no log database that you may read on {api.target.description}.",
                 "It takes a cluster with `logs.enabled`, and a deployer's permissions. "
                 "Leave out --dbtype to read from the workers.",
             )
-    printed = recent(call, function, SEARCHED_LINES, timestamps=True)
+    printed = recent(api, query.namespace, function, lines, timestamps=True, after=query.since // 10**9)
     words = re.compile(calls.word_pattern(query.request_id) if query.request_id else "", re.ASCII)
     found = sorted(entry for worker, text in printed.items() for entry in _entries(worker, text))
     return [

@@ -9,7 +9,7 @@ import re
 
 from msgspec import Struct
 
-from fissile.services.logs.formats import Piece, split_mark
+from fissile.protocol.log_lines.formats import Piece, split_mark
 
 MAX_ENTRY_BYTES = 32 * 1024
 JOIN_WITHIN = 1_000_000_000  # nanoseconds between two lines
