@@ -7,6 +7,7 @@ import signal
 import stat
 import subprocess
 import sys
+import threading
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,8 +16,11 @@ import pytest
 
 from fissile.environments.catalog import BUILTINS, Builtin, MissingInterpreter
 from fissile.model.kinds import CONFIG_MAP, SECRET
+from fissile.protocol.request_ids import LOG_ID_HEADER
 from fissile.workers.base import Unrunnable
-from fissile.workers.local.logfiles import function_logs
+from fissile.workers.local.forks import ForkedProcess
+from fissile.workers.local.logfiles import LogFile, function_logs
+from fissile.workers.local.process import ProcessGroup
 from fissile.workers.local.process_tree import WORKER_DIR_VARIABLE
 from tests.support.waiting import eventually
 from tests.support.workers import PYTHON, local_site
@@ -73,6 +77,46 @@ async def test_a_crash_takes_the_handlers_children_and_leaves_its_log(site, tmp_
     await eventually(lambda: not site.latest(worker))
     (log,) = function_logs(tmp_path, "default", "hello")
     assert log.read_text().splitlines()[-2:] == ["hello", "fissile: the runtime was ended by SIGKILL"]
+
+
+@pytest.mark.parametrize("forked", [False, True])
+async def test_a_crash_is_noted_after_the_last_output_however_late_that_is_copied(site, tmp_path, monkeypatch, forked):
+    worker = await site.serving(site.group(forked=forked))
+    agent, closing, answered = site.link(worker), threading.Event(), asyncio.Event()
+    send, write = agent.send, LogFile.write
+
+    def send_with_an_id(call):
+        call.fields = LOG_ID_HEADER + b": id-1\r\n"
+        return send(call)
+
+    def write_late(log, data):
+        if threading.current_thread() is not threading.main_thread():
+            closing.wait(60)
+        write(log, data)
+
+    for kind in (ProcessGroup, ForkedProcess):
+
+        async def close_once_answered(process, close=kind.close):
+            await answered.wait()
+            closing.set()
+            await close(process)
+
+        monkeypatch.setattr(kind, "close", close_once_answered)
+    monkeypatch.setattr(agent, "send", send_with_an_id)
+    monkeypatch.setattr(LogFile, "write", write_late)
+    try:
+        assert (await site.call(worker, "os.write(1, b'last words\\n') and os._exit(3)"))[0] == 502
+    finally:
+        answered.set()
+    await eventually(lambda: site.latest(worker).error)
+    await site.workers.stop(worker)
+    await eventually(lambda: not site.latest(worker))
+    (log,) = function_logs(tmp_path, "default", "hello")
+    assert log.read_text().splitlines()[-3:] == [
+        "last words",
+        "fissile: request id-1 crashed: the runtime exited with code 3 fissile_request=id-1",
+        "fissile: the runtime exited with code 3",
+    ]
 
 
 async def test_memory_counts_a_child_in_a_session_of_its_own(site):

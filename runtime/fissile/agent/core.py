@@ -228,7 +228,10 @@ class Agent:
         await self.until(lambda: not self.is_busy)
 
     def runtime_ended(self, reason: str) -> None:
-        """The process is gone for good. This also frees all that the agent holds."""
+        """The process is gone for good. This also frees all that the agent holds.
+
+        The caller gives `call_log` the cause, once the runtime's last output is in the log.
+        """
         self._exit_reason = reason or RUNTIME_EXITED
         for load in self._loads.values():
             if load.reason == RUNTIME_EXITED:
@@ -237,7 +240,7 @@ class Agent:
         self._port_lock.close()
         self._gauge.close()
         self._api.close()
-        self.call_log.runtime_exited(self._exit_reason)
+        self.call_log.runtime_exited()
         self._lose_runtime(self._exit_reason)
 
     async def until(self, condition: Callable[[], object]) -> None:

@@ -300,6 +300,8 @@ class LocalWorker:
     async def _clean_up(self) -> None:
         if self.process:
             await self.process.close()
+        # Only now, or the notices of broken calls could come before the function's last lines.
+        self.agent.call_log.runtime_exited(self.error or STOPPED)
         if self.error:
             self.log.write(f"fissile: {self.error}\n".encode(errors="replace"))
         # A sandbox or a container takes all its processes with it.
