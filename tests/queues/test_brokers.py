@@ -6,14 +6,16 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 
 import httpx
 import msgspec
 import pytest
 
 from fissile.client import manifests
+from fissile.http.client import fetch
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
+from fissile.services.queues.activity import Report, backlog_of
 from fissile.services.queues.pod import Assignment
 from tests.queues import secure_brokers
 from tests.support import brokers
@@ -73,20 +75,37 @@ class Queue:
     async def send(self, bodies):
         await self.server.send(self.topic, self.parameters, bodies)
 
-    def consume(self, **fields):
+    def consume(self, pod=None, **fields):
         parameters = self.parameters | {"leaseSeconds": str(LEASE_SECONDS)}
         assignment = Assignment(
             subscription=self.server.subscription(self.topic, parameters, **fields),
             router_url=self.callee.url,
             key=self.callee.keys.current,
             drain_seconds=60,
-            host="127.0.0.1",
-            port=0,
+            **{"host": "127.0.0.1", "port": 0} | (pod or {}),
         )
         file = self.folder / f"{len(self.processes)}.json"
         file.write_bytes(msgspec.json.encode(assignment))
         self.processes.append(subprocess.Popen([sys.executable, "-m", "fissile.node.consumer", file]))
         return self.processes[-1]
+
+    def kill(self):
+        for process in self.processes:
+            process.kill()
+            process.wait()
+
+    async def reports(self, port, *, backlog, failures=lambda: 0):
+        """What is expected is worked out anew for each report, as a message may come twice."""
+
+        async def has_it():
+            _, body = await fetch(("127.0.0.1", port), b"GET", b"/report?backlog")
+            report = msgspec.json.decode(body, type=Report)
+            assert (backlog_of([report]), report.failures) == (backlog() if can_tell else None, failures())
+            return True
+
+        can_tell = self.server.type not in ("gcp-pubsub", "aws-kinesis-stream")
+        with counting(self.server):
+            await eventually(has_it, "the report", TIMEOUT)
 
     async def read(self, topic, count, parse=lambda body: body):
         found = set()
@@ -105,9 +124,17 @@ class Queue:
 async def queue(server, callee, tmp_path):
     made = await Queue(server, callee, tmp_path).create()
     yield made
-    for process in made.processes:
-        process.kill()
-        process.wait()
+    made.kill()
+
+
+@contextmanager
+def counting(server):
+    """Our SQS server counts no messages otherwise, as that is slow."""
+    with ExitStack() as stack:
+        if server.type == "aws-sqs-queue":
+            server._uncounted.stop()
+            stack.callback(server._uncounted.start)
+        yield
 
 
 def numbered(start, stop):
@@ -137,8 +164,10 @@ async def test_a_consumer_killed_midway_loses_nothing(queue, callee):
 
     bodies, hung, callee.respond = numbered(0, 1000), [], hang_after_half
     await queue.send(bodies)
-    first = queue.consume()
+    (port,) = brokers.free_ports(1)
+    first = queue.consume({"port": port})
     await eventually(lambda: hung, "calls to hang", TIMEOUT)
+    await queue.reports(port, backlog=lambda: len(set(bodies) - set(callee.succeeded)))
     first.kill()
     first.wait()
     callee.gate.set()
@@ -159,7 +188,8 @@ async def test_messages_that_always_fail_end_whole_on_the_error_topic_and_block_
     bodies, callee.respond = [f'"é" {number:03}'.encode() for number in range(100)], refuse_poison
     poison = set(bodies[::11])
     await queue.send(bodies)
-    queue.consume(error_topic=queue.errors, response_topic=queue.answers, max_retries=1)
+    (port,) = brokers.free_ports(1)
+    queue.consume({"port": port}, error_topic=queue.errors, response_topic=queue.answers, max_retries=1)
     await queue.all_succeed(set(bodies) - poison)
 
     def failed(record):
@@ -169,6 +199,7 @@ async def test_messages_that_always_fail_end_whole_on_the_error_topic_and_block_
     assert await queue.read(queue.errors, 10, failed) == {(body, 500) for body in poison}
     assert await queue.read(queue.answers, 90) == {b"re " + body for body in set(bodies) - poison}
     assert min(map(callee.calls.count, poison)) >= 2
+    await queue.reports(port, backlog=lambda: 0, failures=lambda: sum(map(callee.calls.count, poison)) // 2)
 
 
 @pytest.mark.long
@@ -378,6 +409,32 @@ async def test_kafka_commits_nothing_for_a_partition_that_is_being_taken_away(se
         assert await received(broker, 1) == [b"unfinished"]
 
 
+async def test_kafkas_backlog_has_the_partitions_of_other_members(servers):
+    kafka = servers("Kafka")
+    await kafka.send("shared", kafka.parameters, numbered(0, 10))
+    async with kafka.client("shared", kafka.parameters) as one, kafka.client("shared", kafka.parameters) as other:
+        assert len(other._owned) < kafka.partitions
+        assert (await one.backlog(), await other.backlog()) == (10, 10)
+
+
+async def test_a_redis_user_that_may_not_count_still_consumes(servers, callee, tmp_path):
+    from redis.asyncio import Redis
+
+    server, (port,) = servers("Redis"), brokers.free_ports(1)
+    async with Redis(host=server.host, port=server.port, password=server.password) as admin:
+        await admin.execute_command("ACL", "SETUSER", "limited", "on", ">word", "~*", "+@all", "-hlen")
+    queue = await Queue(server, callee, tmp_path).create()
+    queue.parameters = queue.parameters | {"username": "limited", "password": "word"}
+    try:
+        queue.consume({"port": port})
+        for body in (b"before", b"after"):
+            await queue.send([body])
+            await queue.all_succeed([body])
+            await queue.reports(port, backlog=lambda: None)
+    finally:
+        queue.kill()
+
+
 async def test_redis_keeps_items_whose_reply_was_lost(servers):
     redis, relays = servers("Redis"), []
 
@@ -431,9 +488,7 @@ async def outlasts_its_failures_and_a_stop(queue, callee):
         queue.consume()
         await queue.all_succeed([b"precious"])
     finally:
-        for process in queue.processes:
-            process.kill()
-            process.wait()
+        queue.kill()
 
 
 @pytest.mark.long

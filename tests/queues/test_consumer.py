@@ -11,6 +11,7 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
+from fissile.base.tasks import forever
 from fissile.dispatch import dispatcher
 from fissile.dispatch.client import RouterClient
 from fissile.services.queues import consumer as core
@@ -107,6 +108,8 @@ async def test_with_no_error_topic_a_failing_message_is_kept_and_the_condition_s
         await eventually(lambda: callee.calls.count(b"bad in lane") > 3 and broker.released and broker.acknowledged)
         assert broker.released == [b"bad alone"]
         assert "answered 500, and there is no errorTopic" in consumer.health.conditions()[1].message
+    report = consumer.health.report()
+    assert (report.failures, report.last_error) == (2, "the function answered 500, and there is no errorTopic")
     assert broker.acknowledged == [b"other lane"]
     assert b"behind it" not in callee.calls
 
@@ -133,6 +136,38 @@ async def test_nothing_is_acknowledged_that_the_broker_would_not_take(callee, br
         await eventually(lambda: len(broker.released) == 2)
     assert broker.acknowledged == []
     assert "amqp://***@broker says no" in consumer.health.conditions()[1].message
+    report = consumer.health.report()
+    assert (report.failures, report.last_error.endswith("publishing to errors failed: ConnectionError")) == (2, True)
+    assert "says no" not in report.last_error
+
+
+@pytest.mark.parametrize("id_", ["", "from the broker"])
+async def test_a_message_that_comes_back_is_one_failure_until_it_has_succeeded(callee, broker, id_):
+    async def as_told(body):
+        return status
+
+    callee.respond = as_told
+    async with consuming(callee) as consumer:
+        for times, (status, failures) in enumerate([(500, 1), (500, 1), (200, 1), (500, 2)], 1):  # noqa: B007
+            broker.waiting.append(Message(b"same", None, id=id_))
+            await eventually(lambda times=times: len(broker.released + broker.acknowledged) == times)
+            assert consumer.health.failures == failures
+
+
+@pytest.mark.parametrize("error", [PermissionError, asyncio.CancelledError, None])
+async def test_a_backlog_that_is_refused_or_never_comes_is_unset_and_stops_nothing(callee, broker, error, monkeypatch):
+    async def backlog():
+        await (asyncio.sleep(0) if error else forever())
+        raise error
+
+    monkeypatch.setattr(core, "MEASURE_SECONDS", 0.05)
+    broker.backlog, broker.waiting = backlog, [Message(b"before", None)]
+    async with consuming(callee) as consumer:
+        await eventually(lambda: broker.acknowledged)
+        assert (await consumer.report(with_backlog=True)).backlog is None
+        broker.waiting.append(Message(b"after", None))
+        await eventually(lambda: b"after" in broker.acknowledged)
+    assert broker.connections == 1
 
 
 @pytest.mark.parametrize(
@@ -152,8 +187,13 @@ async def test_a_call_that_never_reached_the_function_uses_up_no_try(callee, bro
         return 200 if len(callee.calls) > 5 else web.Response(status=status, headers={"X-Fissile-Error": source})
 
     callee.respond, broker.waiting = at_first, [Message(b"one", None)]
-    async with consuming(callee, error_topic="errors"):
+    async with consuming(callee, error_topic="errors") as consumer:
         await eventually(lambda: broker.acknowledged)
+    report, who = (
+        consumer.health.report(),
+        "the function" if uses_a_try else "the function cannot be reached: the router",
+    )
+    assert (report.failures, report.last_error) == (uses_a_try, f"{who} answered {status}")
     assert (len(broker.published), len(callee.succeeded)) == (uses_a_try, not uses_a_try)
 
 

@@ -24,6 +24,7 @@ ECHO = """
 from flask import request
 
 def main():
+    assert request.get_data() != b"poison"
     return request.headers["KEDA-Topic"].encode() + b" " + request.get_data()
 """
 SECOND_TIME = ECHO.replace(
@@ -38,20 +39,31 @@ def test_a_trigger_consumes_follows_its_edits_and_reports_its_faults(node, tmp_p
     def ready():
         return node.read(QUEUE_TRIGGER, "jobs").status.condition("Ready")
 
+    def activity():
+        return node.read(QUEUE_TRIGGER, "jobs").status.activity
+
     node.function("echo", ECHO)
     with Redis(tmp_path) as server, redis.Redis(server.host, server.port, password=server.password) as client:
         create = "mqt create --name jobs --function echo --mqtype redis --topic jobs --resptopic done --secret login"
+        create += " --errortopic failed"
         refused = fissile(f"{create} --metadata address={server.address}", check=False)
         assert (refused.returncode, "there is no Secret login" in refused.stderr) == (1, True)
         fissile(f"secret create --name login --from-literal password={server.password}")
-        client.rpush("jobs", "one")
+        client.rpush("jobs", "poison", "one")
+        wait_for(lambda: client.lpop("failed"), "the failure", 120)
         assert wait_for(lambda: client.lpop("done"), "an answer", 120) == b"jobs one"
 
         fissile("mqt update --name jobs --topic others --wait=false")
         client.rpush("others", "two")
         assert wait_for(lambda: client.lpop("done"), "an answer", 120) == b"others two"
         wait_for(lambda: ready().status == "True", "Ready", 120)
-        assert fissile("mqt list").stdout.splitlines()[1].split()[:5] == ["jobs", "echo", "redis", "others", "done"]
+        # The failure was that of the consumer which the edit replaced.
+        wait_for(lambda: (activity().backlog, activity().failures) == (0, 1), "the activity", 120)
+        assert activity().last_error == "the function answered 500"
+        assert 0 <= time.time() - activity().last_error_time < 600
+        headings, row = (line.split() for line in fissile("mqt list").stdout.splitlines()[:2])
+        assert row[:5] == ["jobs", "echo", "redis", "others", "done"]
+        assert (row[headings.index("BACKLOG")], row[headings.index("FAILED")]) == ("0", "1")
     wait_for(lambda: ready().reason == "BrokerFailed", "the outage to show", 120)
     fissile("mqt delete --name jobs")
 
@@ -139,6 +151,42 @@ def test_a_stored_password_goes_on_consuming_and_a_stored_unknown_switch_does_no
         node.cli("secret", "create", "--name", "login", "--from-literal", f"password={server.password}")
         node.cli("mqt", "update", "--name", "old", "--secret", "login", "--metadata", "password=")
         assert (reports("old", "Ready").status, reports("old", "CredentialsPrivate")) == ("True", None)
+
+
+@pytest.mark.long
+def test_the_activity_is_written_sparingly_restarts_no_consumer_and_outlasts_the_node(start_node, tmp_path):
+    def activity():
+        return node.read(QUEUE_TRIGGER, "busy").status.activity
+
+    def has_changed_thrice():
+        client.rpush("busy", "poison")
+        changes.setdefault(activity(), time.monotonic())
+        return len(changes) > 3
+
+    node, changes = start_node(), {}
+    with Redis(tmp_path) as server, redis.Redis(server.host, server.port, password=server.password) as client:
+        node.api.create(SECRET, SECRET.manifest("default", "busy", stringData=server.parameters))
+        client.rpush("busy", *["poison"] * 50)
+        node.api.create(QUEUE_TRIGGER, redis_trigger("busy", {}, secret="busy", errorTopic="failed"))
+        waiting = wait_for(lambda: activity().last_error and activity(), "the missing function to show", 120)
+        assert (waiting.backlog, waiting.failures, "cannot be reached" in waiting.last_error) == (50, 0, True)
+
+        node.function("echo", ECHO)
+        wait_for(has_changed_thrice, "three changes", 120)
+        _, first, _, last = changes.values()
+        assert last - first > 15
+        assert node.output().count("Consuming") == 1
+
+        def has_settled():
+            return (activity().backlog, activity().failures) == (0, client.llen("failed"))
+
+        wait_for(has_settled, "every failure", 120)
+        node.stop()
+        client.rpush("busy", "poison")
+        before = client.llen("failed")
+        node.start()
+        wait_for(lambda: activity().failures == before + 1, "the count to go on", 120)
+    wait_for(lambda: activity().backlog is None, "the outage to unset the backlog", 120)
 
 
 async def test_a_consumers_key_calls_its_own_function_and_no_other(node):

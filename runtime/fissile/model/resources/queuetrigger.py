@@ -61,8 +61,8 @@ class Start(Value, frozen=True, kw_only=True):
 class QueueActivity(Value, frozen=True, kw_only=True):
     backlog: int | None = None  # Messages that wait at the broker. Unset if the broker cannot tell.
     failures: int = 0  # Messages whose tries were used up.
-    last_error: str = ""  # Why the last of them failed.
-    last_error_time: int = 0  # When it failed, in Unix seconds.
+    last_error: str = ""  # Why a message last failed, or could not reach the function.
+    last_error_time: int = 0  # When that was, in Unix seconds.
 
 
 class MessageQueueTriggerStatus(Status, frozen=True, kw_only=True):
@@ -153,7 +153,13 @@ QUEUE_TRIGGER = Kind(
         "RESPONSE_TOPIC": lambda one: one.spec.resp_topic,
         "ERROR_TOPIC": lambda one: one.spec.error_topic,
         "MAX_RETRIES": lambda one: one.spec.max_retries,
+        "BACKLOG": lambda one: "" if one.status.activity.backlog is None else one.status.activity.backlog,
+        "FAILED": lambda one: one.status.activity.failures,
         "READY": readiness,
     },
-    wide_columns={"KIND": lambda one: one.spec.mqtkind, "CONTENT_TYPE": lambda one: one.spec.content_type},
+    wide_columns={
+        "KIND": lambda one: one.spec.mqtkind,
+        "CONTENT_TYPE": lambda one: one.spec.content_type,
+        "LAST_ERROR": lambda one: one.status.activity.last_error,
+    },
 )

@@ -7,6 +7,7 @@
 """
 
 import asyncio
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Hashable
@@ -14,18 +15,23 @@ from contextlib import suppress
 from typing import NoReturn
 
 from fissile.auth.keys import Keyring
-from fissile.base.aio import Signal
+from fissile.base.aio import Signal, move_on_after
 from fissile.base.retries import backoff
 from fissile.dispatch.client import RouterClient
 from fissile.dispatch.dispatcher import Dispatcher
+from fissile.services.queues.activity import Report
 from fissile.services.queues.brokers import adapter_for
 from fissile.services.queues.brokers.base import Broker, Message, broker_timeout
 from fissile.services.queues.health import Health
 from fissile.services.queues.processor import MessageProcessor, describe_error
 from fissile.services.queues.subscription import Subscription, TriggerError
 
+log = logging.getLogger(__name__)
+
 BROKER_SECONDS = 90  # for any one thing that is asked of the broker; joining a Kafka group takes the longest
 CLOSE_SECONDS = 4
+MEASURE_SECONDS = 3  # how long a report waits for the backlog
+MEASURE_GAP_SECONDS = 0.5  # whoever reaches a pod can ask for it
 MAX_PREFETCH = 200  # beyond twice the concurrency, and only while calls are that quick
 MAX_UNACKNOWLEDGED = 1000
 
@@ -48,6 +54,11 @@ class Consumer:
 
     def stop(self) -> None:
         self._stopping.set()
+
+    async def report(self, *, with_backlog: bool) -> Report:
+        connection = self._connection
+        backlog = await connection.backlog() if connection and with_backlog else None
+        return self.health.report(backlog, connection.uncounted if connection else 0)
 
     async def run(self) -> None:
         """Returns after `stop`, once it has drained."""
@@ -103,6 +114,8 @@ class _Connection:
         self._delivered: list[Message] = []
         self._undelivered: list[Message] = []
         self._room_freed, self._finished = Signal(), Signal()
+        self._backlog: int | None = None
+        self._backlog_wanted, self._measured = asyncio.Event(), Signal()
         self._tasks = asyncio.TaskGroup()
         self._is_receiving = self._is_alive = True
 
@@ -112,8 +125,21 @@ class _Connection:
                 self._tasks.create_task(self._receive(), name="receive")
                 self._tasks.create_task(self._acknowledge(), name="acknowledge")
                 self._tasks.create_task(self._extend(), name="extend leases")
+                self._tasks.create_task(self._measure(), name="measure the backlog")
         finally:
             self._is_alive = False
+
+    @property
+    def uncounted(self) -> int:
+        return len(self._held) if self._broker.backlog_omits_held else 0
+
+    async def backlog(self) -> int | None:
+        """A task of the connection asks: it has the consumer's `check_peer`, and our giving up cancels no request."""
+        self._backlog_wanted.set()
+        async with move_on_after(MEASURE_SECONDS):
+            await self._measured.wait()
+            return self._backlog
+        return None
 
     async def drain(self, seconds: float) -> None:
         """A receive that is under way is awaited briefly, so that what it brings is given back."""
@@ -180,6 +206,24 @@ class _Connection:
             self._room_freed.notify()
             if self._broker.ack_interval_seconds:
                 await asyncio.sleep(self._broker.ack_interval_seconds)
+
+    async def _measure(self) -> NoReturn:
+        has_failed = False
+        while True:
+            await self._backlog_wanted.wait()
+            try:
+                async with broker_timeout(BROKER_SECONDS):
+                    self._backlog, has_failed = await self._broker.backlog(), False
+            except Exception as error:  # the credentials may allow consuming, and nothing else
+                if not has_failed:
+                    detail = self._broker.subscription.redacted(describe_error(error))
+                    log.warning(
+                        "the backlog is unknown", extra={"trigger": "/".join(self._health.key), "detail": detail}
+                    )
+                self._backlog, has_failed = None, True
+            self._backlog_wanted.clear()
+            self._measured.notify()
+            await asyncio.sleep(MEASURE_GAP_SECONDS)
 
     async def _extend(self) -> NoReturn:
         while True:

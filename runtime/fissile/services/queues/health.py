@@ -1,6 +1,7 @@
-"""A consumer's health: its conditions, when they are written, and its metrics."""
+"""A consumer's health: its conditions, when they are written, its report and its metrics."""
 
 import logging
+import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
@@ -10,6 +11,7 @@ from fissile.dispatch.recording import TRIGGER_LABELS
 from fissile.model.conditions import condition
 from fissile.model.resources.queuetrigger import MessageQueueTrigger
 from fissile.model.schema.fields import Condition
+from fissile.services.queues.activity import MAX_ERROR_CHARACTERS, Report
 from fissile.services.queues.subscription import Subscription
 
 log = logging.getLogger(__name__)
@@ -34,11 +36,13 @@ class Health:
     def __init__(self, subscription: Subscription, on_change: Callable[[], None]) -> None:
         self.ready = condition("Ready", None, "Connecting")
         self.outcomes: Counter[str] = Counter()
-        self.retries = self.held = 0
+        self.retries = self.held = self.failures = 0
         self.key = subscription.namespace, subscription.name
         self._subscription, self._on_change = subscription, on_change
         self._error: Condition | None = None
         self._error_expires = 0.0
+        self._last_error, self._last_error_time = "", 0
+        self._id, self._began = secrets.token_hex(8), time.monotonic()
 
     def set_ready(self, holds: bool, reason: str, message: str = "") -> None:
         before, self.ready = self.ready, condition("Ready", holds, reason, self._subscription.redacted(message))
@@ -52,6 +56,22 @@ class Health:
             self._announce(self._error)
         if self._error.reason == reason:
             self._error_expires = time.monotonic() + ERROR_SECONDS
+
+    def note_error(self, why: str) -> None:
+        """For the next report. `why` must quote no client and no response, as those may repeat a message."""
+        self._last_error, self._last_error_time = why, int(time.time())
+
+    def report(self, backlog: int | None = None, uncounted: int = 0) -> Report:
+        return Report(
+            trigger=self.key,
+            consumer=self._id,
+            age_seconds=time.monotonic() - self._began,
+            failures=self.failures,
+            last_error=self._subscription.redacted(self._last_error)[:MAX_ERROR_CHARACTERS],
+            last_error_time=self._last_error_time,
+            backlog=backlog,
+            uncounted=uncounted,
+        )
 
     def conditions(self) -> list[Condition]:
         if self._error and time.monotonic() <= self._error_expires:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from random import getrandbits
+from typing import NamedTuple
 from urllib.parse import quote
 
 from fissile.auth.keys import Keyring
@@ -26,6 +27,7 @@ PUBLISH_TRIES = 5
 PUBLISH_SECONDS = 60
 RETURN_PAUSE_SECONDS = 1
 MAX_QUOTED_RESPONSE_BYTES = 8192
+MAX_REMEMBERED_FAILURES = 10_000
 _NEEDS_NO_QUOTING = re.compile(r"[-.\w]+", re.ASCII)
 
 
@@ -43,6 +45,20 @@ class _Abandoned(Exception):
     """The consumer is stopping, or the message has passed to another consumer."""
 
 
+class _Why(NamedTuple):
+    """Why a message failed."""
+
+    plain: str  # in our own words alone
+    full: str  # with a client's
+
+    @classmethod
+    def of(cls, plain: str) -> "_Why":
+        return cls(plain, plain)
+
+    def also(self, other: "_Why") -> "_Why":
+        return _Why(f"{self.plain}, and {other.plain}", f"{self.full}, and {other.full}")
+
+
 class MessageProcessor:
     def __init__(
         self, subscription: Subscription, dispatcher: Dispatcher, keys: Keyring, health: Health, stopping: asyncio.Event
@@ -53,13 +69,18 @@ class MessageProcessor:
         self._slots = asyncio.Semaphore(subscription.concurrency)
         self._own_headers = _trigger_headers(subscription)
         self._plain_request = self._prepare(self._own_headers)
+        self._kept: dict[str | int, None] = {}  # the identities of failed messages that will come again
 
     async def process(self, broker: Broker, message: Message) -> bool:
         """Whether it may be acknowledged. False also stops the messages behind it with its ordering key."""
-        rounds = 0
+        rounds, broker_id = 0, message.id
         with suppress(_Abandoned):
-            while (why := await self._round(broker, message)) is not None:
-                self._health.report_error("MessageFailing", f"{why}. The message is kept, and tried again")
+            while failure := await self._round(broker, message):
+                why, is_kept = failure
+                self._count_failure(broker_id or hash(message.body), why, is_kept=is_kept)
+                if not is_kept:
+                    return True
+                self._health.report_error("MessageFailing", f"{why.full}. The message is kept, and tried again")
                 if message.ordering_key is None and message.is_returnable:
                     await self._pause(RETURN_PAUSE_SECONDS)
                     self._health.outcomes["returned"] += 1
@@ -67,11 +88,23 @@ class MessageProcessor:
                 rounds += 1
                 self._health.retries += 1
                 await self._pause(backoff(rounds, first=RETURN_PAUSE_SECONDS))
+            if self._kept:
+                self._kept.pop(broker_id or hash(message.body), None)
             return True
         return False
 
-    async def _round(self, broker: Broker, message: Message) -> str | None:
-        """Calls under the retry policy, then publishes. Returns None, or why the message must be kept."""
+    def _count_failure(self, identity: str | int, why: _Why, *, is_kept: bool) -> None:
+        """A message that is kept fails again every second or so, and counts once."""
+        self._health.failures += identity not in self._kept
+        self._health.note_error(why.plain)
+        self._kept.pop(identity, None)
+        if is_kept:
+            self._kept[identity] = None
+            if len(self._kept) > MAX_REMEMBERED_FAILURES:
+                del self._kept[next(iter(self._kept))]
+
+    async def _round(self, broker: Broker, message: Message) -> tuple[_Why, bool] | None:
+        """Calls under the retry policy, then publishes. Returns None, or why it failed and whether it must be kept."""
         subscription = self._subscription
         headers = [*_text_headers(message), *self._own_headers] if message.headers else self._own_headers
         request = self._prepare(headers) if message.headers else self._plain_request
@@ -82,12 +115,14 @@ class MessageProcessor:
             if not why:
                 self._health.outcomes["succeeded"] += 1
                 return None
+        elif reply:
+            why = _Why.of(f"the function answered {reply.status}")
         else:
-            why = f"the function answered {reply.status}" if reply else result.message
+            why = _Why("the call got no complete response", result.message)
         if not subscription.error_topic:
-            return f"{why}, and there is no errorTopic"
+            return why.also(_Why.of("there is no errorTopic")), True
         endpoint = self._dispatcher.client.url + function_path(subscription.namespace, subscription.function)
-        record = _error_record(message, endpoint, sendable_headers(headers), reply, subscription.redacted(why))
+        record = _error_record(message, endpoint, sendable_headers(headers), reply, subscription.redacted(why.full))
         source = {"MessageSource": subscription.topic}
         publish_error = await self._publish(broker, subscription.error_topic, message, record, source)
         # A message near the broker's size limit has no room for the record around it.
@@ -95,9 +130,9 @@ class MessageProcessor:
             bare = dict(_text_headers(message)) | source
             publish_error = await self._publish(broker, subscription.error_topic, message, message.body, bare)
         if publish_error:
-            return f"{why}, and {publish_error}"
+            return why.also(publish_error), True
         self._health.outcomes["error_topic"] += 1
-        return None
+        return why, False
 
     def _prepare(self, headers: list[tuple[str, str]]) -> PreparedRequest:
         own = self._subscription
@@ -118,28 +153,31 @@ class MessageProcessor:
             if reply := result.reply:
                 why = f"the router answered {reply.status} {reply.body[:500].decode(errors='replace').strip()}"
             self._health.report_error("FunctionUnreachable", why)
+            answer = f"answered {reply.status}" if reply else "did not answer"
+            self._health.note_error(f"the function cannot be reached: the router {answer}")
         self._health.retries += 1
         await self._pause(seconds)
 
-    async def _respond(self, broker: Broker, message: Message, reply: Reply) -> str:
+    async def _respond(self, broker: Broker, message: Message, reply: Reply) -> _Why | None:
         topic = self._subscription.response_topic
         if not topic or not reply.body:
-            return ""
+            return None
         if reply.is_truncated:
-            return f"the function's response exceeds {MAX_REPLY_BYTES} bytes"
+            return _Why.of(f"the function's response exceeds {MAX_REPLY_BYTES} bytes")
         return await self._publish(broker, topic, message, reply.body, _response_headers(reply))
 
     async def _publish(
         self, broker: Broker, topic: str, message: Message, body: bytes, headers: Mapping[str, str]
-    ) -> str:
-        """Returns "", or why the broker did not take it."""
+    ) -> _Why | None:
+        """Returns None, or why the broker did not take it."""
         for tries in range(1, PUBLISH_TRIES + 1):
             try:
                 async with broker_timeout(PUBLISH_SECONDS):
                     await broker.publish(topic, body, headers, message.key)
-                return ""
+                return None
             except Exception as error:
-                why = f"publishing to {topic} failed: {describe_error(error)}"
+                failed = f"publishing to {topic} failed"
+                why = _Why(f"{failed}: {type(error).__name__}", f"{failed}: {describe_error(error)}")
             if tries < PUBLISH_TRIES:
                 await self._pause(backoff(tries))
         return why

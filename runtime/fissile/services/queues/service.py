@@ -20,11 +20,12 @@ from fissile.model.conditions import condition
 from fissile.model.kinds import QUEUE_TRIGGER, SECRET
 from fissile.model.pods import safety
 from fissile.model.resources.queue_parameters import exposed_credentials
-from fissile.model.resources.queuetrigger import MessageQueueTrigger, Start
+from fissile.model.resources.queuetrigger import MessageQueueTrigger, QueueActivity, Start
 from fissile.model.resources.revision import SERVICE_ACCOUNT_ANNOTATION
 from fissile.model.schema.fields import UNSUPPORTED_FIELD, Condition, Key
 from fissile.model.validation import admission_violations
 from fissile.services.context import Context
+from fissile.services.queues.activity import SAMPLE_SECONDS, Tally, backlog_of
 from fissile.services.queues.addresses import TenantAddresses
 from fissile.services.queues.brokers.base import check_peer
 from fissile.services.queues.consumer import Consumer
@@ -42,6 +43,7 @@ log = logging.getLogger(__name__)
 ROLE = "mqtrigger"
 CREDENTIALS_PRIVATE = "CredentialsPrivate"
 RESYNC_SECONDS = 10  # Secrets are read again, not watched: a watch would bring every one of them here
+_HERE = ""  # the source of the reports of a consumer in this process
 
 
 @dataclass
@@ -50,6 +52,8 @@ class _TriggerState:
 
     uid: str
     start: Start  # it reaches the status with the next write
+    activity: QueueActivity  # so does this, which changes only with a sample
+    tally: Tally
     unknown_since: float | None = None
     written_at: float = -math.inf
 
@@ -65,6 +69,8 @@ class QueueController:
         self._context, self._settings, self._pods = context, settings, pods
         self._triggers = context.informer(QUEUE_TRIGGER)
         self._queue: WorkQueue[Key] = WorkQueue("queue triggers", self._reconcile, concurrency=16)
+        # Apart, so that a slow broker or pod holds up no edit.
+        self._samples: WorkQueue[Key] = WorkQueue("queue activity", self._sample, concurrency=64)
         self._client = RouterClient(context.platform.router_url, lambda: context.local_router)
         self._tasks = Background()
         self._consumers: dict[Key, tuple[Consumer, asyncio.Task[object]]] = {}
@@ -83,6 +89,7 @@ class QueueController:
 
     async def _lead(self) -> NoReturn:
         jobs: dict[str, Job] = {"consumers": self._tasks.run(), "triggers": self._queue.run()}
+        jobs["activity"] = self._samples.run()
         if self._settings.keda and self._context.platform.has_workloads:
             from fissile.services.queues.keda.reconciler import KedaReconciler
 
@@ -118,7 +125,12 @@ class QueueController:
                 await self._keda.remove(key)
             return None
         if key not in self._states or self._states[key].uid != trigger.metadata.uid:
-            self._states[key] = _TriggerState(trigger.metadata.uid, trigger.status.start)
+            await self._stop(key)  # a namesake's consumer, whose failures are not this trigger's
+            status = trigger.status
+            self._states[key] = _TriggerState(
+                trigger.metadata.uid, status.start, status.activity, Tally(status.activity)
+            )
+            self._samples.add_after(key, SAMPLE_SECONDS)
         state = self._states[key]
         try:
             conditions = await self._serve(trigger, state)
@@ -128,6 +140,23 @@ class QueueController:
                 await self._keda.remove(key)
             conditions = [condition("Ready", False, error.reason, str(error))]
         return await self._report(trigger, state, conditions)
+
+    async def _sample(self, key: Key) -> float | None:
+        trigger, state = self._triggers.get(*key), self._states.get(key)
+        if not (trigger and state):
+            return None
+        backlog = None
+        if running := self._consumers.get(key):
+            report = await running[0].report(with_backlog=True)
+            if self._consumers.get(key) is running:  # or `_stop` has counted it
+                state.tally.add(_HERE, report)
+                backlog = backlog_of([report])
+        elif self._keda and trigger.metadata.uid == state.uid:
+            backlog = await self._keda.sample(trigger, state.tally)
+        if (activity := state.tally.activity(backlog)) != state.activity:
+            state.activity = activity
+            self._queue.add(key)
+        return SAMPLE_SECONDS
 
     async def _report(self, trigger: MessageQueueTrigger, state: _TriggerState, conditions: list[Condition]) -> float:
         """Returns the seconds until the next reconcile."""
@@ -141,7 +170,8 @@ class QueueController:
         drop = DELIVERING, CREDENTIALS_PRIVATE
         called = trigger.spec.function_ref
         target = called.target if called and (called.alias or called.version) else ""
-        if await publish(self._context.store, QUEUE_TRIGGER, trigger, due, drop, start=state.start, target=target):
+        fields = {"start": state.start, "target": target, "activity": state.activity}
+        if await publish(self._context.store, QUEUE_TRIGGER, trigger, due, drop, **fields):
             state.written_at = now
             if exposed and not trigger.status.condition(CREDENTIALS_PRIVATE):
                 log.warning("a credential is exposed", extra={"trigger": "/".join(trigger.key), "detail": exposed})
@@ -177,6 +207,7 @@ class QueueController:
             router_url=self._client.url,
             key=function_keys(self._context.keys, subscription.namespace, subscription.function).current,
             drain_seconds=self._settings.drain_seconds,
+            linger_seconds=SAMPLE_SECONDS + 5,
         )
         tenants, account = self._context.tenants, trigger.metadata.annotations.get(SERVICE_ACCOUNT_ANNOTATION, "")
         accounts = tenants.service_accounts(subscription.namespace)
@@ -211,6 +242,8 @@ class QueueController:
             running[0].stop()
             await asyncio.wait([running[1]])
             self._consumers.pop(key, None)
+            if state := self._states.get(key):
+                state.tally.add(_HERE, running[0].health.report())
 
     async def _secret_of(self, trigger: MessageQueueTrigger) -> dict[str, str]:
         if not (name := trigger.spec.secret):

@@ -1,8 +1,8 @@
 """The interface that each message broker's adapter implements.
 
 - A message that was received and not acknowledged comes again, here or to another consumer.
-- Any error but one from `publish` ends the connection: the consumer closes the Broker and opens a new one.
-- `receive` runs beside the other methods, and `publish` beside itself.
+- Any error but one from `publish` or `backlog` ends the connection: the consumer closes the Broker and opens a new one.
+- `receive` and `backlog` run beside the other methods, and `publish` beside itself.
 """
 
 import asyncio
@@ -49,6 +49,7 @@ class Broker(ABC):
     # Such an adapter ignores `most`, and holds about PARTITION_WINDOW of each partition, so that none starves another.
     is_partitioned = False
     ack_interval_seconds = 0.02  # between two calls of `acknowledge`, so that one request stands for many messages
+    backlog_omits_held = False  # the broker does not tell how many messages its consumers hold
 
     def __init__(self, subscription: Subscription) -> None:
         self.subscription = subscription
@@ -73,6 +74,10 @@ class Broker(ABC):
     @abstractmethod
     async def release(self, messages: Sequence[Message]) -> None:
         """Gives them back now, instead of when their lease ends."""
+
+    async def backlog(self) -> int | None:
+        """How many messages no consumer has acknowledged yet. None if the broker cannot tell."""
+        return None
 
     async def unsubscribe(self) -> None:  # noqa: B027
         """For a broker that pushes. Called when a consumer stops, before it gives anything back, and perhaps again."""

@@ -92,6 +92,10 @@ class JetStream(Broker):
             else:
                 await received.nak()
 
+    async def backlog(self) -> int:
+        info = await self._streams.consumer_info(*self._names)
+        return (info.num_pending or 0) + (info.num_ack_pending or 0)
+
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:
         # Such headers steer the server: with a copied Nats-Msg-Id it would drop this as a duplicate.
         plain = {name: value for name, value in headers.items() if not name.lower().startswith("nats-")}

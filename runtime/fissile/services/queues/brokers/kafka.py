@@ -183,6 +183,18 @@ class Kafka(Broker, ConsumerRebalanceListener):  # type: ignore[misc]
     async def release(self, messages: Sequence[Message]) -> None:
         """Leaving the group does it."""
 
+    async def backlog(self) -> int | None:
+        """The group's lag, on other members' partitions too."""
+        consumer, topic = self._consumer, self.subscription.topic
+        partitions = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic) or ()]
+        if not partitions:
+            return None
+        committed = await asyncio.gather(*map(consumer.committed, partitions))
+        oldest, ends = await consumer.beginning_offsets(partitions), await consumer.end_offsets(partitions)
+        # A partition with no offset, or one past its retention, is read from its oldest message.
+        starts = {each: max(at or 0, oldest[each]) for each, at in zip(partitions, committed, strict=True)}
+        return sum(max(ends[each] - start, 0) for each, start in starts.items())
+
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:
         encoded = [(name, value.encode()) for name, value in headers.items()]
         await self._producer.send_and_wait(topic, body, key, headers=encoded)

@@ -31,6 +31,7 @@ _PROPERTIES = (
 
 class RabbitMq(Broker):
     ack_interval_seconds = 0  # the broker sends the next message only after an acknowledgement
+    backlog_omits_held = True
 
     def __init__(self, subscription: Subscription) -> None:
         super().__init__(subscription)
@@ -102,6 +103,13 @@ class RabbitMq(Broker):
     async def release(self, messages: Sequence[Message]) -> None:
         for message in messages:
             await message.receipt.reject(requeue=True)
+
+    async def backlog(self) -> int | None:
+        assert self._connection
+        # A channel of its own, as the broker closes one that it refuses.
+        async with self._connection.channel(publisher_confirms=False) as channel:
+            queue = await channel.declare_queue(self.subscription.topic, passive=True)
+            return queue.declaration_result.message_count
 
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:
         message = aio_pika.Message(

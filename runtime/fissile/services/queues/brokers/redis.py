@@ -46,6 +46,7 @@ return bodies
 """
 _ACKNOWLEDGE = "redis.call('HDEL', taken, unpack(ARGV)) redis.call('ZREM', leases, unpack(ARGV))"
 _EXTEND = "for at = 2, #ARGV do redis.call('ZADD', leases, 'XX', now + ARGV[1], ARGV[at]) end"
+_COUNT = "return redis.call('LLEN', list) + redis.call('HLEN', taken)"
 _RELEASE = "for _, id in ipairs(ARGV) do put_back(id, 'RPUSH') end"
 
 
@@ -73,7 +74,7 @@ class RedisList(Broker):
             socket_timeout=30,
             # The client would repeat a script whose reply was lost, and a second take would overwrite the first.
             retry=Retry(NoBackoff(), 0),
-            max_connections=subscription.concurrency * 2 + 4,
+            max_connections=subscription.concurrency * 2 + 5,
         )
         self._clients.push_async_callback(self._client.aclose)
         await self._client.llen(subscription.topic)
@@ -94,6 +95,9 @@ class RedisList(Broker):
 
     async def release(self, messages: Sequence[Message]) -> None:
         await self._run(_RELEASE, *(message.receipt for message in messages))
+
+    async def backlog(self) -> int:
+        return int(await self._run(_COUNT))
 
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:
         await self._client.rpush(topic, body)

@@ -9,6 +9,7 @@ from fissile.services.queues.brokers.base import Message, ThreadedBroker, as_hea
 
 _BATCH = 10
 _POLL_SECONDS = 3
+_COUNTS = ("ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible")
 
 
 class Sqs(ThreadedBroker):
@@ -47,6 +48,10 @@ class Sqs(ThreadedBroker):
 
     async def release(self, messages: Sequence[Message]) -> None:
         await self._in_batches(self._client.change_message_visibility_batch, messages, VisibilityTimeout=0)
+
+    async def backlog(self) -> int:
+        found = await self.in_thread(self._client.get_queue_attributes, QueueUrl=self._url, AttributeNames=_COUNTS)
+        return sum(int(found["Attributes"][name]) for name in _COUNTS)
 
     async def publish(self, topic: str, body: bytes, headers: Mapping[str, str], key: bytes | None) -> None:
         url, ordering = await self._url_of(topic), {}

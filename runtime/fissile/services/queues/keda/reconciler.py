@@ -13,10 +13,13 @@ from fissile.model.conditions import condition
 from fissile.model.kinds import DEPLOYMENT, SCALED_OBJECT, Kind
 from fissile.model.names import KEDA_FINALIZER, QUEUE_TRIGGER_UID
 from fissile.model.resources.core import Generic
+from fissile.model.resources.queuetrigger import MessageQueueTrigger
 from fissile.model.schema.fields import Condition, Json, Key
 from fissile.services.context import Context
+from fissile.services.queues.activity import Tally
 from fissile.services.queues.keda.manifests import KedaPlan, build_objects, object_names
-from fissile.services.queues.keda.scalers import replicas_for
+from fissile.services.queues.keda.pods import ConsumerPods
+from fissile.services.queues.keda.scalers import replicas_for, wakes_for_any_message
 from fissile.services.queues.subscription import Subscription, TriggerError
 from fissile.workers.pods.owned import OwnedObjects
 
@@ -29,6 +32,16 @@ OPERATOR_START_SECONDS = 60
 def scaler_ready(scaler: Generic | None) -> Json:
     conditions: list[Json] = scaler.status.get("conditions", []) if scaler else []
     return next((one for one in conditions if one["type"] == "Ready"), {})
+
+
+def finds_nothing(scaler: Generic | None) -> bool:
+    """Whether KEDA follows the topic and finds it empty, which is all that is known of a trigger with no pods."""
+    if not scaler or KEDA_FINALIZER not in scaler.metadata.finalizers:
+        return False
+    holds = {one["type"]: one.get("status") for one in scaler.status.get("conditions", [])}
+    is_idle = (holds.get("Ready"), holds.get("Active")) == ("True", "False") and holds.get("Paused") != "True"
+    first = scaler.spec["triggers"][0]
+    return is_idle and wakes_for_any_message(first["type"], first["metadata"])
 
 
 def readiness(subscription: Subscription, scaler: Generic | None, seconds_since_write: float) -> Condition:
@@ -63,6 +76,8 @@ class KedaReconciler:
 
         for cache in self._caches:
             cache.subscribe(enqueue_owners)
+        self._pods = ConsumerPods(store, context.tenants)
+        self._caches.append(self._pods.cache)
 
     async def run(self) -> NoReturn:
         await run_together({f"consumers' cache {at}": cache.run() for at, cache in enumerate(self._caches)})
@@ -93,6 +108,11 @@ class KedaReconciler:
             return condition("Ready", False, "Refused", message)
         age = time.monotonic() - self._written_at.get(key, -math.inf)
         return readiness(plan.assignment.subscription, self._scalers.get(*key), age)
+
+    async def sample(self, trigger: MessageQueueTrigger, tally: Tally) -> int | None:
+        """Adds its pods' failures to `tally`, and returns its backlog."""
+        backlog = await self._pods.sample(trigger, tally)
+        return 0 if backlog is None and finds_nothing(self._scalers.get(*trigger.key)) else backlog
 
     async def remove(self, key: Key) -> None:
         self._written_at.pop(key, None)

@@ -25,6 +25,8 @@ _TUNING = {
 _RETIRED_FOR_VALUE = {"rabbitmq": "queueLength", "gcp-pubsub": "subscriptionSize"}
 # Their scalers fail until a consumer has made the queue or the durable consumer.
 _MADE_BY_THE_CONSUMER = ("rabbitmq", "nats-jetstream")
+# Their scalers are active for as long as one message waits, unless they are tuned.
+_COUNTING = ("kafka", "rabbitmq", "redis", "nats-jetstream", "aws-sqs-queue")
 _PRIVATE_KEY = re.compile(r"-----BEGIN ([A-Z ]*)PRIVATE KEY-----.*?-----END \1PRIVATE KEY-----", re.DOTALL)
 
 
@@ -61,6 +63,17 @@ def triggers_metadata(subscription: Subscription, scaler: KedaScaler) -> list[di
     # Items that a dead consumer held are in no list, and would wait at zero replicas for the next message.
     held = {"listName": subscription.redis_taken_key, "listLength": "100000", "activationListLength": "0"}
     return [scaler.metadata, scaler.metadata | held]
+
+
+def wakes_for_any_message(type_: str, metadata: Mapping[str, str]) -> bool:
+    """Whether a scaler with that metadata is inactive only while the topic is empty."""
+    thresholds = [value for name, value in metadata.items() if name.startswith("activation")]
+    return (
+        type_ in _COUNTING
+        and all(value == "0" for value in thresholds)
+        and metadata.get("mode", "QueueLength") == "QueueLength"
+        and not metadata.keys() & {"partitionLimitation", "scaleToZeroOnInvalidOffset"}
+    )
 
 
 def daily_wake(subscription: Subscription, polling_seconds: int) -> list[dict[str, str]]:
