@@ -236,7 +236,10 @@ class Tenants(Base):
         spy = job(code, name=name, id=call.id, space=jobs.site.namespace)
         assert theirs.post(theirs.deploy(), spy).json() == [404, 404, "itself", 404, 404, 404, 403]
         assert theirs.history(name) == theirs.api.statistics(0, name) == []
-        for method, suffix in (("GET", ""), ("GET", "/result"), ("DELETE", ""), ("POST", "/retry")):
+        assert theirs.api.page(9, log_id=call.describe().log_id).invocations == []
+        assert name not in {one.function for one in theirs.api.counts()}
+        asks = ("GET", ""), ("GET", "/result"), ("GET", "/input"), ("DELETE", ""), ("POST", "/retry")
+        for method, suffix in asks:
             with pytest.raises(Refused, match="no such invocation"):
                 theirs.api.ask(Json, method, invocation_path(call.id) + suffix)
         assert call.status()["state"] == "queued"
@@ -253,6 +256,11 @@ class History(Base):
         assert (failed.kind, failed.error) == ("sync", "ValueError: hush")
         assert failed.request_id == reply.headers["X-Fission-Request-Id"]
         jobs.site.until(lambda: [(one.calls, one.errors) for one in jobs.api.statistics(0, name)] == [(6, 1)])
+        for function in (name, ""):
+            steps = [one for one in jobs.api.statistics(time.time() - 3600, function, step=180) if one.function == name]
+            assert (sum(one.calls for one in steps), {one.minute % 180 for one in steps}) == (6, {0})
+        counts = [(one.kind, one.state, one.calls) for one in jobs.api.counts() if one.function == name]
+        assert (counts, jobs.api.input(failed.invocation_id)) == ([("sync", "failed", 1)], None)
 
     def test_each_run_of_a_timer_is_kept_and_an_async_one_is_retried(self, jobs):
         flaky = "import fissile_sdk\n\ndef main():\n    return 1 / (fissile_sdk.state.increment('runs') > 2)\n"

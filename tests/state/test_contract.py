@@ -3,18 +3,21 @@
 import asyncio
 import random
 import signal
+import threading
 from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import product
 
 import aiohttp
 import pytest
 from aiohttp import web
+from msgspec.structs import asdict
 
 from fissile.auth.keys import Keyring
 from fissile.http.web import listening
 from fissile.protocol.invocations import BUCKETS, Attempt, Statistics
 from fissile.protocol.peer import Peer, PeerAddress
 from fissile.services.router.invocations.retries import policy_of
-from fissile.state import history, keys, queue, rates, remote, schema, upkeep
+from fissile.state import history, keys, queue, rates, records, remote, schema, sqlite, upkeep
 from fissile.state.base import Operation, StateUnavailable, sql
 from fissile.state.keys import Quota, Write
 from fissile.state.postgres import PostgresState
@@ -40,9 +43,9 @@ def engine(request, tmp_path):
 
 
 @asynccontextmanager
-async def served(sqlite, client_keys):
+async def served(local, client_keys):
     app, (port,) = web.Application(), free_ports(1)
-    async with sqlite as state, aiohttp.ClientSession() as session:
+    async with local as state, aiohttp.ClientSession() as session:
         app.add_routes([remote.route(state, KEYS)])
         async with listening(app, "127.0.0.1", port):
             yield remote.RemoteState(Peer(session, lambda: PeerAddress(f"http://127.0.0.1:{port}"), client_keys))
@@ -65,6 +68,11 @@ def call(key=ONE, due=10.0, **fields):
         "credentials": b"Cookie: a\r\n",
     }
     return Invocation(namespace=key[0], function=key[1], due=due, **made | fields)
+
+
+def minute(at, calls, key=("shop", "a")):
+    buckets = [calls] + [0] * len(BUCKETS)
+    return Statistics(namespace=key[0], function=key[1], minute=at, errors=1, seconds=0.5, buckets=buckets)
 
 
 async def claim(run, lease="a", count=100, limit=1000, now=20.0, key=ONE):
@@ -124,12 +132,7 @@ class TestContract:
         assert await settle(run, fresh, destination=call(OTHER)) == [fresh.id]
         assert await backlog(run) == {(OTHER, False): 1}
         done = await run(history.Get(fresh.id))
-        assert (done.state, done.credentials, done.request, done.response.body.data) == (
-            "succeeded",
-            None,
-            None,
-            b"done",
-        )
+        assert (done.state, done.credentials, done.response.body.data) == ("succeeded", None, b"done")
 
     async def test_a_dedup_key_stores_one_call_of_its_function_and_outlasts_a_success(self, run):
         stored = await asyncio.gather(*(run(queue.AcceptOnce(call(dedup="k"))) for _ in range(10)))
@@ -153,20 +156,24 @@ class TestContract:
         draw = random.Random(1)
         kept = [
             call(
-                (draw.choice(["shop", "bank"]), draw.choice("abc")),
+                (draw.choice(["shop", "bank"]), draw.choice("abcdefgh")),
                 float(draw.randrange(20)),
                 kind=draw.choice(["sync", "timer"]),
                 state=draw.choice(["failed", "succeeded"]),
-                source=draw.choice(["", "timer/t"]),
+                source=draw.choice(["", "timer/s", "timer/t"]),
+                terms=Terms(created=0, parent=draw.choice(["", "p", "q"]), request_id=draw.choice(["", "r", "s"])),
             )
             for _ in range(200)
         ]
         await run(history.Record(kept))
-        for filters in ({}, {"function": "a"}, {"state": "failed", "kind": "timer"}, {"source": "timer/t"}):
+        facts = {one.id: asdict(one) | {"parent": one.terms.parent, "log_id": one.terms.request_id} for one in kept}
+        plain = {}, {"function": "a"}, {"state": "failed", "kind": "timer"}
+        marked = {"source": "timer/t"}, {"parent": "p"}, {"parent": "q", "state": "failed"}, {"log_id": "r"}
+        for filters, limit in product((*plain, *marked, {"log_id": "none"}), (7, 60)):
             listed, page = [], {}
-            while found := await run(history.List(namespace="shop", limit=7, since=5.0, **filters, **page)):
+            while found := await run(history.List(namespace="shop", limit=limit, since=5.0, **filters, **page)):
                 listed, page = [*listed, *found], {"before": (found[-1].due, found[-1].id)}
-            wanted = [one for one in kept if all(getattr(one, key) == value for key, value in filters.items())]
+            wanted = [one for one in kept if facts[one.id].items() >= filters.items()]
             wanted = sorted((one.due, one.id) for one in wanted if one.namespace == "shop" and one.due >= 5)
             assert [(one.due, one.id) for one in listed] == wanted[::-1]
         for group in await run(upkeep.ListGroups()):
@@ -184,16 +191,12 @@ class TestContract:
             progress = Progress(attempts=1, history=[Attempt(started_at=at)])
             return call(due=at, id="a" * 32, kind="timer", state=state, progress=progress)
 
-        for records in ([attempt(1.0, "failed")], [attempt(2.0, "succeeded")], [attempt(1.0, "failed")]):
-            await run(history.Record(records))
+        for calls in ([attempt(1.0, "failed")], [attempt(2.0, "succeeded")], [attempt(1.0, "failed")]):
+            await run(history.Record(calls))
         found = await run(history.Get("a" * 32))
         assert (found.state, found.progress.attempts) == ("succeeded", 2)
 
     async def test_minutes_add_up_over_routers_and_expire(self, run):
-        def minute(at, calls):
-            buckets = [calls] + [0] * len(BUCKETS)
-            return Statistics(namespace="shop", function="a", minute=at, errors=1, seconds=0.5, buckets=buckets)
-
         for router, minutes in (("r", [minute(60, 1)]), ("r", [minute(60, 2), minute(120, 4)]), ("s", [minute(60, 8)])):
             await run(history.PutMinutes(router, minutes))
         reading = history.ReadMinutes(namespace="shop", function="a", since=0, by_minute=True)
@@ -201,6 +204,42 @@ class TestContract:
         assert [await run(upkeep.DeleteMinutes(100)) for _ in range(2)] == [True, False]
         assert [one.calls for one in await run(history.ReadMinutes(namespace="", since=0))] == [4]
         assert await run(history.ReadMinutes(namespace="bank", since=0)) == []
+
+    async def test_steps_are_aligned_and_whole_and_too_many_are_refused(self, run):
+        keys = [("shop", "a"), ("shop", "b"), ("bank", "a")]
+        for router in "rs":
+            await run(history.PutMinutes(router, [minute(at, 1, key) for at in (120, 180, 300, 720) for key in keys]))
+
+        async def read(**options):
+            found = await run(history.ReadSteps(**{"namespace": "shop", "since": 310, "step": 180} | options))
+            return found and [(one.function, one.minute, one.calls) for one in found]
+
+        whole = [("a", 180, 4), ("a", 720, 2), ("b", 180, 4), ("b", 720, 2)]
+        assert [await read(), await read(most_rows=4, most_minutes=12)] == [whole, whole]
+        assert [await read(most_rows=3), await read(most_minutes=11)] == [None, None]
+        assert [await read(function="b"), await read(since=900), len(await read(namespace=""))] == [whole[2:], [], 6]
+
+    async def test_counts_follow_the_calls_and_a_finished_one_keeps_the_start_of_its_request(self, run):
+        fields, body = b"X-Own: 1\r\nContent-Type: a/b\r\n", Body(b"x" * 9000, "payload", 10**6)
+        await run(Accept([call(request=StoredRequest(url=b"/", target=b"/?a", fields=fields, body=body)), call(OTHER)]))
+        await run(write(Write(name="no call", value=b"")))
+        (done,) = (await claim(run)).calls
+        await settle(run, done)
+        kept = await run(history.Get(done.id))
+        assert (kept.request.fields, kept.request.body) == (b"Content-Type: a/b\r\n", Body(b"x" * 4096, "", 10**6))
+        (count,) = await run(history.ReadCounts("shop"))
+        assert (count.state, count.calls, 4096 < count.bytes < 5000) == ("succeeded", 1, True)
+        assert [one.namespace for one in await run(history.ReadCounts(""))] == ["bank", "shop"]
+        assert not (await run(queue.Redrive(done.id, 30.0))).was_changed
+
+    async def test_only_dead_letters_are_redriven_together(self, run):
+        await run(Accept([call() for _ in range(3)]))
+        calls = (await claim(run)).calls
+        for one, state in zip(calls, ("failed", "failed", "succeeded"), strict=True):
+            await settle(run, one, state)
+        redrives = (run(queue.RedriveEach([one.id for one in calls], 30.0)) for _ in range(3))
+        assert sum(len(each.sizes) for each in await asyncio.gather(*redrives)) == 2
+        assert await backlog(run) == {(ONE, False): 2}
 
     async def test_increments_and_swaps_are_atomic(self, run):
         counted = await asyncio.gather(*(run(write(Write(name="n", add=1))) for _ in range(50)))
@@ -261,6 +300,54 @@ async def test_old_pods_go_on_through_a_migration_and_refuse_one_that_they_canno
         await (await stack.enter_async_context(engine(breaking))).run(queue.ListBacklogs())
         with pytest.raises(StateUnavailable, match="upgrade Fissile"):
             await (await stack.enter_async_context(engine())).run(queue.ListBacklogs())
+
+
+class AcceptAsBefore(Operation[None]):
+    call: Invocation
+
+    def steps(self):
+        places = ", ".join(f"${number}" for number in range(1, 18))
+        text = f"INSERT INTO fissile_invocations ({records.WHOLE}, bytes) VALUES ({places})"
+        yield sql(text, *records.to_insert(self.call)[:17])
+
+
+@pytest.mark.parametrize("engine", ["sqlite", POSTGRES], indirect=True)
+async def test_calls_from_before_the_indexes_of_lists_are_listed(engine):
+    async with engine(schema.MIGRATIONS[:2]) as old, engine() as new:
+        for count in (1, 2):  # the second is stored after the migration
+            await old.run(AcceptAsBefore(call(source="timer/t")))
+            assert len(await new.run(history.List(namespace="shop", source="timer/t", limit=9))) == count
+
+
+class SlowReport(Operation[int]):
+    is_report = True
+    began: threading.Event
+    may_end: threading.Event
+
+    def steps(self):
+        yield sql("SELECT count(*) FROM fissile_invocations")
+        self.began.set()
+        assert self.may_end.wait(60)
+        return (yield sql("SELECT count(*) FROM fissile_invocations"))[0][0]
+
+
+async def test_sqlite_commits_during_a_report_and_its_log_shrinks_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(sqlite, "MAX_LOG_BYTES", 5_000_000)
+    report, log = SlowReport(threading.Event(), threading.Event()), tmp_path / "a #?%.db-wal"
+    large = StoredRequest(url=b"/", target=b"/", body=Body(bytes(6_000_000)))
+    async with SqliteState(tmp_path / "a #?%.db") as state:
+        await state.run(Accept([call()]))
+        reading = asyncio.create_task(state.run(report))
+        await asyncio.to_thread(report.began.wait, 60)
+        await state.run(Accept([call(request=large)]))
+        assert log.stat().st_size > 6_000_000
+        assert len(await state.run(history.List(namespace="shop", limit=9))) == 2  # by the writer, at that size
+        report.may_end.set()
+        assert await reading == 1
+        for _ in range(2):
+            await state.run(Accept([call()]))
+        assert log.stat().st_size <= 5_000_000
+    assert not log.exists()
 
 
 @pytest.mark.full

@@ -5,6 +5,7 @@ FISSION_SERVICE = "router-internal"  # `Keyring.for_fission_service` of this cal
 
 # Each holds one key, as raw bytes under `key`.
 NAMESPACE_KEY_SECRET = "fissile-key-invoke"  # in a served namespace, and good for that one
+VIEWER_KEY_SECRET = "fissile-key-view"  # beside it. It only reads statistics and the history
 INSTALL_KEY_SECRET = "fissile-key-invoke-all"  # in the install namespace: FISSION_SERVICE's key
 
 MESSAGE_HEADER = "X-Fissile-Message"  # its id, receive count and group, which only a Lambda handler's server sees
@@ -25,6 +26,10 @@ ID_HEADER = "X-Fission-Invocation-Id"
 ATTEMPT_HEADER = "X-Fission-Invocation-Attempt"
 DEPTH_HEADER = "X-Fission-Invocation-Depth"
 CALLERS_HEADER = "X-Fissile-Callers"  # the calls that wait for this one, as FUNCTION@MARK with commas between them
+HISTORY_HEADER = "X-Fissile-History-Id"  # of a timer's run or a synchronous SDK call, if the history comes to keep it
+
+# What an agent tells the API: the id of the call that asks, or else its log ID.
+PARENT_HEADER = "X-Fissile-Parent"
 
 
 def function_scope(namespace: str, function: str) -> str:

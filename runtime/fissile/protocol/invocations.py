@@ -11,6 +11,8 @@ Kind = Literal["async", "sync", "timer"]
 UNFINISHED = ("queued", "running")
 MAX_LISTED = 1000
 MAX_WAIT_SECONDS = 60
+MAX_STEPS = 50_000  # rows of statistics in one reply
+MAX_STEPPED_MINUTES = 500_000  # that those add up: one for each function, minute and router with calls
 SHOWN_INPUT_BYTES = 64 * 1024
 KEPT_INPUT_BYTES = 4096  # of a call that has succeeded or was cancelled
 
@@ -66,7 +68,7 @@ class Description(Status, kw_only=True):
     request_id: str = ""
     log_id: str = ""  # what its log lines are marked with. It differs where the caller chose the request's ID
     depth: int = 0
-    parent: str = ""  # the invocation that made it, with its prefix
+    parent: str = ""  # the invocation that made it, with its prefix, if the history has that one
     started_at: float | None = None  # of the attempt that is running
     reason: str = ""
     history: list[Attempt] = []

@@ -31,6 +31,7 @@ class Operation(Struct, Generic[T]):
 
     is_one_statement: ClassVar[bool] = False  # so PostgreSQL needs no round trips for BEGIN and COMMIT
     writes: ClassVar[bool] = True
+    is_report: ClassVar[bool] = False  # it only reads, and may read much, so calls must not wait for it
 
     def steps(self) -> Steps[T]:
         """It may be run again, after a transaction that was rolled back."""

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Self
 
@@ -13,6 +14,7 @@ from fissile.state import schema
 from fissile.state.base import Operation, StateUnavailable, Steps, T
 
 CONNECTIONS = 4
+REPORTS_AT_ONCE = 2  # so that calls always have connections
 CONNECT_SECONDS = 3
 OPERATION_SECONDS = 8  # with the wait for a connection
 _MIGRATION_LOCK = 0x46534C49
@@ -32,7 +34,7 @@ class PostgresState:
 
     def __init__(self, url_file: Path, migrations: Sequence[schema.Migration] = schema.MIGRATIONS) -> None:
         self._url_file, self._migrations = url_file, migrations
-        self._turns = asyncio.Semaphore(CONNECTIONS)
+        self._turns, self._reports = asyncio.Semaphore(CONNECTIONS), asyncio.Semaphore(REPORTS_AT_ONCE)
         self._idle: list[asyncpg.Connection] = []
 
     async def __aenter__(self) -> Self:
@@ -42,8 +44,9 @@ class PostgresState:
         self._close_idle()
 
     async def run(self, operation: Operation[T]) -> T:
+        share = self._reports if operation.is_report else nullcontext()
         try:
-            async with asyncio.timeout(OPERATION_SECONDS), self._turns:
+            async with asyncio.timeout(OPERATION_SECONDS), share, self._turns:
                 while True:
                     try:
                         return await self._try(operation)

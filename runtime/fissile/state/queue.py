@@ -251,13 +251,40 @@ class Redrive(Operation[Changed | None]):
 
     def steps(self) -> Steps[Changed | None]:
         call = yield from _lock(self.id)
-        if call is None or call.state != "failed" or not (call.request and (policy := call.terms.policy)):
-            return Changed(call, False) if call else None
-        payloads = [name for name in call.payloads if name != call.request.body.payload]
-        call.state, call.due, call.response = "queued", self.now, None
-        call.progress = Progress(deadline=self.now + policy.max_age, history=call.progress.history)
-        yield sql(records.UPDATE, *records.to_update(call))
-        return Changed(call, True, payloads)
+        if call is None:
+            return None
+        if (changed := _redrive(call, self.now)).was_changed:
+            yield sql(records.UPDATE, *records.to_update(call))
+        return changed
+
+
+class Redriven(Struct):
+    sizes: list[tuple[Key, int]]  # of each call that was queued, with its function
+    unused_payloads: list[str]
+
+
+class RedriveEach(Operation[Redriven]):
+    """As Redrive, for several."""
+
+    ids: list[str]
+    now: float
+
+    def steps(self) -> Steps[Redriven]:
+        rows = yield sql(f"SELECT {WHOLE} FROM fissile_invocations WHERE id = ANY($1) ORDER BY id FOR UPDATE", self.ids)
+        changes = [changed for row in rows if (changed := _redrive(records.from_row(row), self.now)).was_changed]
+        if changes:
+            yield sql_for_each(records.UPDATE, [records.to_update(each.call) for each in changes])
+        payloads = [name for each in changes for name in each.unused_payloads]
+        return Redriven([(each.call.key, each.call.size) for each in changes], payloads)
+
+
+def _redrive(call: Invocation, now: float) -> Changed:
+    if call.state != "failed" or not (call.request and (policy := call.terms.policy)):
+        return Changed(call, False)
+    payloads = [name for name in call.payloads if name != call.request.body.payload]
+    call.state, call.due, call.response = "queued", now, None
+    call.progress = Progress(deadline=now + policy.max_age, history=call.progress.history)
+    return Changed(call, True, payloads)
 
 
 def _lock(id_: str) -> Steps[Invocation | None]:

@@ -2,18 +2,20 @@
 
 import hashlib
 import os
+import re
 from typing import Any, TypeVar
 
 from msgspec import Struct, msgpack
 
 from fissile.model.names import qualified
-from fissile.protocol.invocations import UNFINISHED, Attempt, Kind, State
+from fissile.protocol.invocations import KEPT_INPUT_BYTES, UNFINISHED, Attempt, Kind, State
 from fissile.state.base import Row
 
 T = TypeVar("T")
 
 KEPT_ATTEMPTS = 20  # the first, and the latest ones
 _ROW_BYTES = 256  # what a row and its index entries take, besides what it holds
+_CONTENT_TYPE = re.compile(rb"^content-type:[^\r]{0,256}", re.I | re.M)
 
 
 class Policy(Struct, frozen=True, kw_only=True):
@@ -36,6 +38,7 @@ class Terms(Struct, frozen=True, kw_only=True, omit_defaults=True):
     method: str = ""
     path: str = ""
     depth: int = 0
+    parent: str = ""  # the id that the call which made it has, or gets if it fails
     qualifier: str = ""  # the alias or the version that its caller named
     secret: bytes = b""  # from which its Locations are made
     caller: bytes = b""  # a keyed digest of its credentials
@@ -73,6 +76,11 @@ class StoredRequest(Struct, frozen=True, kw_only=True, omit_defaults=True):
     fields: bytes = b""  # header lines, without the credentials
     body: Body = Body()
 
+    def remnant(self) -> "StoredRequest":
+        """Enough to show what a call was about, once it will never be sent again."""
+        found, body = _CONTENT_TYPE.search(self.fields), Body(self.body.data[:KEPT_INPUT_BYTES], size=self.body.size)
+        return StoredRequest(url=b"", target=b"", fields=found[0] + b"\r\n" if found else b"", body=body)
+
 
 class StoredResponse(Struct, frozen=True, kw_only=True, omit_defaults=True):
     status: int
@@ -94,7 +102,7 @@ class Invocation(Struct, kw_only=True):
     dedup: str | None = None
     terms: Terms
     progress: Progress
-    request: StoredRequest | None = None  # a dead letter keeps it
+    request: StoredRequest | None = None  # a dead letter keeps it whole, and other finished calls its remnant
     credentials: bytes | None = None  # header lines
     response: StoredResponse | None = None
     qualifier: str = ""  # the version or the alias that its next attempt goes to. Such a version is not pruned
@@ -122,15 +130,16 @@ class Invocation(Struct, kw_only=True):
         for attempt in self.progress.history:
             size += 128 + len(attempt.error) + len(attempt.traceback)
         if request := self.request:
-            size += len(request.url) + len(request.target) + len(request.fields) + request.body.size
+            size += len(request.url) + len(request.target) + len(request.fields)
+            size += request.body.size if request.body.payload else len(request.body.data)
         return size + (len(self.response.fields) + self.response.body.size if self.response else 0)
 
     def finish(self, state: State, now: float) -> None:
         self.state, self.due, self.lease, self.credentials = state, now, "", None
         # A dead letter that is retried goes where its alias then leads, as that may be the fix.
         self.qualifier = self.terms.qualifier if state == "failed" and self.request else ""
-        if state != "failed":
-            self.request = None
+        if state != "failed" and self.request:
+            self.request = self.request.remnant()
         if state != "succeeded":  # so that the sender can try again
             self.dedup = None
 
@@ -141,11 +150,17 @@ def new_id(now: float, of: str = "") -> str:
     return f"{int(now * 1000):012x}{rest.hex()}"
 
 
+def log_mark(log_id: str) -> int:
+    """A log ID may have 600 characters, so the index has a digest. It is 0 only for none."""
+    return int.from_bytes(hashlib.blake2b(log_id.encode(), digest_size=8).digest(), signed=True) | 1 if log_id else 0
+
+
 _ALWAYS = "id, namespace, function, kind, state, due, started, lease, source, dedup, terms, progress"
 WHOLE = f"{_ALWAYS}, request, credentials, response, qualifier"
 SUMMARY = f"{_ALWAYS}, NULL, NULL, NULL, qualifier"
 
-INSERT = f"INSERT INTO fissile_invocations ({WHOLE}, bytes) VALUES ({', '.join(f'${n}' for n in range(1, 18))})"
+INSERT = f"""INSERT INTO fissile_invocations ({WHOLE}, bytes, parent, log_mark)
+    VALUES ({", ".join(f"${n}" for n in range(1, 20))})"""
 UPDATE = """UPDATE fissile_invocations SET state = $2, due = $3, lease = $4, dedup = $5, progress = $6, request = $7,
     credentials = $8, response = $9, qualifier = $10, bytes = $11 WHERE id = $1"""
 
@@ -156,7 +171,7 @@ _request, _response = msgpack.Decoder(StoredRequest).decode, msgpack.Decoder(Sto
 
 def to_insert(one: Invocation) -> tuple[Any, ...]:
     plain = one.id, one.namespace, one.function, one.kind, one.state, one.due, one.started, one.lease, one.source
-    return *plain, one.dedup, _encode(one.terms), *_changing(one)
+    return *plain, one.dedup, _encode(one.terms), *_changing(one), one.terms.parent, log_mark(one.terms.request_id)
 
 
 def to_update(one: Invocation) -> tuple[Any, ...]:

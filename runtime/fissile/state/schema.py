@@ -61,6 +61,8 @@ def _postgres_triggers(table: str) -> list[str]:
 
 
 _TEXT = 'TEXT COLLATE "C" NOT NULL'  # sorted by its bytes, as in SQLite
+# The columns that lists are filtered by, and the rows that each one's index has. A query must repeat that condition.
+INDEXED_WHERE = {"parent": "parent <> ''", "log_mark": "log_mark <> 0", "source": "substr(source, 1, 6) = 'timer/'"}
 _BUCKET_COLUMNS = ", ".join(f"bucket{index} BIGINT NOT NULL" for index in range(16))
 
 MIGRATIONS: Sequence[Migration] = (
@@ -111,6 +113,17 @@ MIGRATIONS: Sequence[Migration] = (
             f"ALTER TABLE fissile_invocations ADD COLUMN qualifier {_TEXT} DEFAULT ''",
             """CREATE INDEX fissile_invocations_qualifier ON fissile_invocations (namespace, function, qualifier)
                 WHERE qualifier <> ''""",
+        )
+    ),
+    Migration(
+        both=(
+            f"ALTER TABLE fissile_invocations ADD COLUMN parent {_TEXT} DEFAULT ''",
+            "ALTER TABLE fissile_invocations ADD COLUMN log_mark BIGINT NOT NULL DEFAULT 0",
+            *(
+                f"""CREATE INDEX fissile_invocations_{column} ON fissile_invocations
+                (namespace, function, kind, state, {column}, due) WHERE {INDEXED_WHERE[column]}"""
+                for column in ("parent", "log_mark", "source")
+            ),
         )
     ),
 )

@@ -1,4 +1,4 @@
-"""State in SQLite. One thread owns the connection, and commits all the operations that wait together."""
+"""State in SQLite. One thread writes, and commits all the operations that wait together. Another reads reports."""
 
 import asyncio
 import json
@@ -8,7 +8,8 @@ import re
 import sqlite3
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +19,7 @@ from fissile.state.base import Operation, Row, StateUnavailable, Steps, T
 
 APPLICATION_ID = 0x46534C49  # "FSLI"
 OPERATIONS_PER_COMMIT = 64
+MAX_LOG_BYTES = 64 * 1024 * 1024  # of the write-ahead log
 _STEPS = (32, 16, 8, 4, 2, 1)  # rows of one statement. They are few, so that all stay prepared
 
 _Job = tuple[Operation[Any], asyncio.Future[Any]]
@@ -49,6 +51,7 @@ def connect(path: Path, migrations: Sequence[schema.Migration] = schema.MIGRATIO
         # On macOS, fsync alone stops at the drive's cache.
         for setting in (
             "journal_mode = WAL",
+            f"journal_size_limit = {MAX_LOG_BYTES}",
             "synchronous = FULL",
             "fullfsync = ON",
             "secure_delete = ON",
@@ -74,6 +77,7 @@ class SqliteState:
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self._connection: _Connection | None = None
         self._thread = threading.Thread(target=self._work, name="state", daemon=True)
+        self._reader = ThreadPoolExecutor(1, "state-reports")
 
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
@@ -81,13 +85,33 @@ class SqliteState:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self._reader.shutdown)
         self._jobs.put(None)
         await asyncio.to_thread(self._thread.join)
 
     async def run(self, operation: Operation[T]) -> T:
+        if operation.is_report and self._may_read_apart():
+            return await self._loop.run_in_executor(self._reader, self._report, operation)
         done: asyncio.Future[T] = self._loop.create_future()
         self._jobs.put((operation, done))
         return await done
+
+    def _may_read_apart(self) -> bool:
+        """The writer must have migrated the file. And it can only restart its log while nobody else reads."""
+        try:
+            return self._connection is not None and Path(f"{self._path}-wal").stat().st_size <= MAX_LOG_BYTES
+        except OSError:
+            return False
+
+    def _report(self, operation: Operation[T]) -> T:
+        uri = f"{self._path.absolute().as_uri()}?mode=ro"
+        try:
+            with closing(sqlite3.connect(uri, uri=True, isolation_level=None, factory=_Connection)) as db:
+                db.execute("PRAGMA temp_store = MEMORY")
+                db.execute("BEGIN")
+                return _follow(db, operation.steps())
+        except sqlite3.Error as error:
+            raise StateUnavailable(f"{self._path}: {error}") from error
 
     def _work(self) -> None:
         while job := self._jobs.get():

@@ -1,5 +1,6 @@
 """Prints invocations and statistics."""
 
+import codecs
 import math
 import textwrap
 from collections.abc import Iterable
@@ -12,9 +13,10 @@ from fissile.cli.framework import output
 from fissile.cli.framework.command import Invocation
 from fissile.client.inspect.metrics import CallCounts
 from fissile.model.kinds import FUNCTION
-from fissile.protocol.invocations import BUCKETS, ID_PREFIX, Description, Statistics
+from fissile.protocol.invocations import BUCKETS, ID_PREFIX, Description, Input, Statistics
 
 LOG_LINES = 40
+INPUT_BYTES = 4096
 
 
 def table(calls: Iterable[Description], *, namespaces: bool) -> None:
@@ -41,7 +43,7 @@ def table(calls: Iterable[Description], *, namespaces: bool) -> None:
     output.table(headings, rows)
 
 
-def describe(call: Invocation, one: Description) -> None:
+def describe(call: Invocation, one: Description, sent: Input | None = None) -> None:
     """With the last failure's traceback. Where the server sent none, that is among what the call printed."""
     ended, waits = one.finished_at, one.next_attempt_at
     logs = f"fissile logs {one.function} --namespace {one.namespace} --request-id {one.log_id or one.request_id}"
@@ -49,7 +51,8 @@ def describe(call: Invocation, one: Description) -> None:
         "Invocation": one.invocation_id,
         "Function": f"{one.namespace}/{one.function}",
         "Trigger": one.trigger or one.kind,
-        "Request": f"{one.method} {one.path}".strip(),
+        "Parent": one.parent,
+        "Request": f"{one.method} {one.path}".strip() + (f"?{sent.query}" if sent and sent.query else ""),
         "State": f"{one.state} ({one.reason})" if one.reason else one.state,
         "Created": local_time(one.created_at),
         "Ended": ended and local_time(ended),
@@ -58,6 +61,8 @@ def describe(call: Invocation, one: Description) -> None:
         "Log": one.request_id and logs,
     }
     print(output.printable("\n".join(f"{f'{name}:':<12}{value}" for name, value in facts.items() if value)))
+    if sent and (sent.headers or sent.size):
+        print(output.printable(f"\nInput:\n{textwrap.indent(_input(sent), '  ')}"))
     if not one.history:
         return
     print()
@@ -89,6 +94,17 @@ def latency(counts: CallCounts, share: float) -> str:
 
 def local_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).astimezone().isoformat(timespec="seconds")
+
+
+def _input(sent: Input) -> str:
+    start = sent.body[:INPUT_BYTES]
+    is_whole = len(start) == sent.size
+    try:  # the cut may fall within a character
+        body = codecs.getincrementaldecoder("utf-8")().decode(start, is_whole)
+        body += "" if is_whole else f"\n(the first {len(start)} of {sent.size} bytes)"
+    except UnicodeError:
+        body = f"({sent.size} bytes that are not text; -o json has them in base64)"
+    return ("".join(f"{name}: {value}\n" for name, value in sent.headers.items()) + f"\n{body}").strip()
 
 
 def _duration(seconds: float) -> str:

@@ -19,6 +19,7 @@ from fissile.protocol.invocations import ID_PREFIX
 from fissile.services.router.api.lineage import Waits, check_depth, lineage_of
 from fissile.services.router.api.messages import ApiError, ApiReply, ApiRequest, Route, bad_request
 from fissile.services.router.balancing.call import Call, Observer
+from fissile.services.router.invocations.acceptor import Acceptance
 from fissile.services.router.invocations.attempts import attempt_of
 from fissile.services.router.invocations.options import asks_for_async
 from fissile.services.router.invocations.service import Invocations
@@ -66,10 +67,14 @@ class CallsApi:
         url = invoking.function_path(*key).encode() + target
         inner = InnerRequest(head.method, url, b"localhost", _without_callers(head.fields), self._batch)
         calls: list[Call] = []
+        invocation_id = new_id(time.time())
+        extra = lineage.fields + f"{invoking.HISTORY_HEADER}: {invocation_id}\r\n".encode()
 
         def prepare(call: Call) -> None:
             calls.append(call)
             call.is_recorded = True
+            if isinstance(acceptance := call.route_target.backend, Acceptance):
+                acceptance.parent = lineage.parent
             if lineage.log_id:
                 call.continue_request(lineage.log_id)
 
@@ -78,9 +83,7 @@ class CallsApi:
             with self.waits.waiting_for(function, 0 if is_async else self.invocations.capacity(function), lineage):
                 inner.set_body(request.body)
                 trigger = f"function/{caller.function}" if caller.function else ""
-                self.start(
-                    inner, key, target, extra=lineage.fields, depth=lineage.depth, source=trigger, prepare=prepare
-                )
+                self.start(inner, key, target, extra=extra, depth=lineage.depth, source=trigger, prepare=prepare)
                 response = await inner.read_response(MAX_BODY_BYTES, SILENT_SECONDS)
         except ResponseCut:
             raise ApiError(502, "response_cut", f"the response of {name!r} broke off") from None
@@ -90,14 +93,14 @@ class CallsApi:
             raise ApiError(502, "too_large", f"the response of {name!r} exceeds {MAX_BODY_BYTES} bytes")
         fields = _without_ours(response.fields)
         if response.status >= 400 and calls and not is_async:
-            fields += self._record(calls[0])
+            fields += self._record(calls[0], invocation_id, lineage.parent)
         source, component = response.get(b"x-fissile-error") or b"", response.get(b"x-fission-component") or b""
         return ApiReply(response.status, bytes(inner.received), fields, source, component)
 
-    def _record(self, call: Call) -> bytes:
+    def _record(self, call: Call, invocation_id: str, parent: str) -> bytes:
         """Header lines that tell the caller why the call failed, and its id in the history."""
-        invocation_id, attempt = new_id(time.time()), attempt_of(call)
-        self.invocations.history.add_failure(call, invocation_id)
+        attempt = attempt_of(call)
+        self.invocations.history.add_failure(call, invocation_id, parent)
         return (
             f"{invoking.ID_HEADER}: {ID_PREFIX}{invocation_id}\r\n"
             f"X-Fissile-Cause: {quote(attempt.error)}\r\nX-Fissile-Traceback: {quote(attempt.traceback)}\r\n"

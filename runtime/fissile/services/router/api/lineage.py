@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 from fissile.model import invoking
 from fissile.model.schema.fields import Key
+from fissile.protocol.invocations import parse_id
 from fissile.protocol.request_ids import is_log_id, request_id_of
 from fissile.services.router.api.messages import ApiError, ApiRequest
+from fissile.services.router.invocations.history import failure_id
 
 _CALLER = re.compile(r"[-.a-z0-9]{1,253}@[0-9a-f]{12}")
 MAX_CALLERS = 64
@@ -25,6 +27,7 @@ class Lineage(NamedTuple):
     depth: int
     callers: tuple[str, ...]  # the calls that will wait for it, the nearest last
     log_id: bytes  # empty for a request of its own
+    parent: str = ""  # the id of the call that makes it
 
     @property
     def fields(self) -> bytes:
@@ -41,7 +44,12 @@ def lineage_of(request: ApiRequest) -> Lineage:
     earlier = _CALLER.findall(request.header(invoking.CALLERS_HEADER))[-MAX_CALLERS:]
     mark = hashlib.sha256(caller.worker.encode()).hexdigest()[:12]
     callers = (*earlier, f"{caller.function}@{mark}") if caller.worker else ()
-    return Lineage(depth + 1, callers, _inherited_id(request))
+    return Lineage(depth + 1, callers, _inherited_id(request), _parent(request))
+
+
+def _parent(request: ApiRequest) -> str:
+    given = request.header(invoking.PARENT_HEADER)
+    return parse_id(given) or (given and failure_id(request.caller.namespace, given))
 
 
 def _inherited_id(request: ApiRequest) -> bytes:

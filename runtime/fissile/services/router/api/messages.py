@@ -27,6 +27,7 @@ class Caller(NamedTuple):
     namespace: str  # empty for an administrator who names none
     function: str = ""  # empty for one of the namespace's users
     worker: str = ""  # and its call that waits for the reply. Empty if none is known to
+    is_viewer: bool = False  # a user who has signed with the namespace's read-only key
 
 
 class ApiReply(NamedTuple):
@@ -111,3 +112,4 @@ class Route(NamedTuple):
     path: str  # a regular expression, whose groups the handler is passed, still escaped
     handler: Callable[..., Awaitable[ApiReply]]
     for_functions: bool = True  # otherwise only for the namespace's users
+    for_viewers: bool = False

@@ -20,7 +20,7 @@ from fissile.http.heads import JSON
 from fissile.http.server.request import ClientGone, Request
 from fissile.http.server.streams import read_body
 from fissile.model.schema.fields import Key
-from fissile.protocol.invocations import ID_PREFIX
+from fissile.protocol.invocations import ID_PREFIX, KEPT_INPUT_BYTES
 from fissile.services.router.balancing.call import Call, RouteTarget
 from fissile.services.router.fdk.messages import FnFailure, call_id_field
 from fissile.services.router.invocations import locations
@@ -66,6 +66,7 @@ class Acceptance:
     qualifier: str = ""
     source: str = ""
     depth: int = 0
+    parent: str = ""
     reserved: int = 0  # bytes
 
     fields: bytes = b""
@@ -207,7 +208,7 @@ class Acceptor:
                 yield block
 
         stored = await self.database.payloads.put(id_, whole(), acceptance.limit)
-        return Body(b"", stored.payload, stored.size)
+        return Body(stored.data[:KEPT_INPUT_BYTES], stored.payload, stored.size)
 
     def _invocation(self, call: Call, acceptance: Acceptance, id_: str, body: Body) -> Invocation:
         request, now, secret = call.request, time.time(), os.urandom(16)
@@ -229,6 +230,7 @@ class Acceptor:
                 method=request.method.decode(),
                 path=shown_path(call),
                 depth=acceptance.depth,
+                parent=acceptance.parent,
                 qualifier=acceptance.qualifier,
                 secret=secret,
                 caller=_caller(secret, acceptance, credentials) if acceptance.options.dedup else b"",

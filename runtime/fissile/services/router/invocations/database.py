@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import AsyncIterable, AsyncIterator, Iterable
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -70,6 +70,16 @@ class Payloads:
         """Raises PayloadGone."""
         async with self._request("GET", f"/{body.payload}", None, _STREAMING) as reply:
             yield _blocks(reply)
+
+    async def start_of(self, body: Body, size: int) -> bytes:
+        """What its row has, if the payload is gone."""
+        start = b""
+        with suppress(PayloadGone):
+            async with self.open(body) as blocks:
+                async for block in blocks:
+                    if len(start := start + block) >= size:
+                        break
+        return (start or body.data)[:size]
 
     async def list(self) -> dict[str, float]:
         """When each was written, by name."""

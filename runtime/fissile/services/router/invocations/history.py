@@ -4,6 +4,7 @@ No call waits for it. Records are buffered, and under a flood or a long outage t
 """
 
 import asyncio
+import hashlib
 import time
 from collections import Counter
 from contextlib import suppress
@@ -32,6 +33,11 @@ def run_id(function: Key, source: str, run: str) -> str:
     return new_id(int(due) if is_time else 0, " ".join((*function, source, run)))
 
 
+def failure_id(namespace: str, log_id: str) -> str:
+    """Of a request's first call, if that is synchronous and fails. The calls that it makes can so name it before."""
+    return hashlib.sha256(f"{namespace} {log_id}".encode()).hexdigest()[:32]
+
+
 class History:
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -40,17 +46,18 @@ class History:
         self._failures: Counter[Key] = Counter()
         self._window_ends = 0.0
 
-    def add_failure(self, call: Call, invocation_id: str = "") -> None:
+    def add_failure(self, call: Call, invocation_id: str = "", parent: str = "") -> None:
         now, key = time.monotonic(), call.route_target.backend.key
         if now >= self._window_ends:
             self._failures, self._window_ends = Counter(), now + WINDOW_SECONDS
         if self._failures[key] < FAILURES_PER_WINDOW and len(self._buffer) < BUFFERED_FAILURES:
             self._failures[key] += 1
-            self.add(_record(call, invocation_id or new_id(time.time()), "sync", ""))
+            self.add(_record(call, invocation_id or failure_id(key[0], call.id.decode()), "sync", "", parent))
 
-    def follow_run(self, call: Call, source: str, run: str) -> None:
+    def follow_run(self, call: Call, source: str, invocation_id: str) -> None:
         call.is_recorded = True
-        invocation_id = run_id(call.route_target.backend.key, source, run)
+        # Its attempts share a log ID, as an async call's do, so that any of their lines leads to the run.
+        call.continue_request(call.id[:-16] + invocation_id[-16:].encode())
         call.at_end(lambda: self.add(_record(call, invocation_id, "timer", source)))
 
     def add(self, record: Invocation) -> None:
@@ -74,7 +81,7 @@ class History:
                 await self.flush()
 
 
-def _record(call: Call, invocation_id: str, kind: Kind, source: str) -> Invocation:
+def _record(call: Call, invocation_id: str, kind: Kind, source: str, parent: str = "") -> Invocation:
     attempt, has_succeeded = attempt_of(call), 200 <= call.status < 300 and not call.failure
     namespace, function = call.route_target.backend.key
     error = "" if has_succeeded else call.failure.message if call.failure else responded(call.status)
@@ -93,6 +100,7 @@ def _record(call: Call, invocation_id: str, kind: Kind, source: str) -> Invocati
             request_id=request_id,
             method=method,
             path=shown_path(call),
+            parent=parent,
             qualifier=call.route_target.qualifier,
         ),
         progress=Progress(attempts=1, history=[attempt], error=error),

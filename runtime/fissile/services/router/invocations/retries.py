@@ -152,6 +152,7 @@ def destination_of(
             method="POST",
             path="/",
             depth=terms.depth + 1,
+            parent=call.id,
             qualifier=qualifier,
             policy=its_policy,
         ),

@@ -24,8 +24,10 @@ from fissile.services.router.invocations.waiting import LongPolls
 from fissile.services.router.messages.responses import LocalResponses
 from fissile.state.base import StateUnavailable
 from fissile.state.history import Get
-from fissile.state.queue import Cancel, Changed, Redrive
+from fissile.state.queue import Cancel, Changed, Redrive, RedriveEach
 from fissile.state.records import Invocation, Policy
+
+REDRIVEN_AT_ONCE = 50  # each may hold 128 KiB, and calls wait for the commit
 
 
 class Invocations:
@@ -102,11 +104,28 @@ class Invocations:
             self.dispatcher.wake()
         return changed
 
+    async def redrive_each(self, ids: list[str]) -> int:
+        """Gives how many were dead letters."""
+        count = 0
+        for start in range(0, len(ids), REDRIVEN_AT_ONCE):
+            now = time.time()
+            redriven = await self.database.state.run(RedriveEach(ids[start : start + REDRIVEN_AT_ONCE], now))
+            for function, size in redriven.sizes:
+                self._backlogs.on_stored(function, size, now)
+            count += len(redriven.sizes)
+            self.dispatcher.wake()
+            self._delete(redriven.unused_payloads)
+        return count
+
     async def _change(self, operation: Cancel | Redrive) -> Changed | None:
         changed = await self.database.state.run(operation)
-        if changed and changed.unused_payloads:
-            self._background.spawn("delete payloads", self.database.payloads.delete(changed.unused_payloads))
+        if changed:
+            self._delete(changed.unused_payloads)
         return changed
+
+    def _delete(self, payloads: list[str]) -> None:
+        if payloads:
+            self._background.spawn("delete payloads", self.database.payloads.delete(payloads))
 
     def _on_function(self, old: Function | None, new: Function | None) -> None:
         if (old and old.spec.invocation) != (new and new.spec.invocation):

@@ -16,7 +16,7 @@ from fissile.base.tasks import Background
 from fissile.http.limits import HELD_BYTES
 from fissile.http.server.request import ClientGone, Request
 from fissile.model import names
-from fissile.model.invoking import INTERNAL_PREFIX
+from fissile.model.invoking import HISTORY_HEADER, INTERNAL_PREFIX
 from fissile.model.schema.fields import Key
 from fissile.services.router.api.server import FISSIONS_PREFIX, PREFIXES, ApiServer
 from fissile.services.router.auth.signatures import Signature, SignatureVerifier, signature_of
@@ -26,6 +26,7 @@ from fissile.services.router.balancing.queue import BodyBudget
 from fissile.services.router.fdk.gateway import FdkGateway
 from fissile.services.router.invocations import locations
 from fissile.services.router.invocations.acceptor import Acceptance
+from fissile.services.router.invocations.history import run_id
 from fissile.services.router.invocations.options import asks_for_async
 from fissile.services.router.invocations.service import Invocations
 from fissile.services.router.listeners.apps import AppGateway
@@ -169,12 +170,15 @@ class InternalListener:
         self, request: Request, key: Key, target: bytes, is_trigger: bool, targets: TargetCache, held: int = 0
     ) -> None:
         prepare: Observer | None = None
+        extra = b""
         source = request.get(b"x-fissile-trigger") if is_trigger else None
         trigger = source.decode() if source and _SOURCE.fullmatch(source) else ""
         if trigger and (run := request.get(b"x-fissile-run")) and not _is_async(request):
-            prepare = partial(self.invocations.history.follow_run, source=trigger, run=run.decode("latin-1"))
+            invocation_id = run_id(_bare(key), trigger, run.decode("latin-1"))
+            prepare = partial(self.invocations.history.follow_run, source=trigger, invocation_id=invocation_id)
+            extra = f"{HISTORY_HEADER}: {invocation_id}\r\n".encode()
         if route_target := self._target(request, key, targets, trigger, 0):
-            self._send(request, route_target, target, is_trigger, b"", prepare, held)
+            self._send(request, route_target, target, is_trigger, extra, prepare, held)
 
     def _start_for_api(
         self, request: Request, key: Key, target: bytes, *, extra: bytes, depth: int, source: str, prepare: Observer
