@@ -81,7 +81,10 @@ def test_a_tenant_gets_all_that_it_needs_and_restarts_nothing():
         "fissile-deployer",
         "shop-ci",
     ]
-    assert "secrets" not in str(after.one("Role", "fissile-viewer")["rules"])
+    (rule,) = (rule for rule in after.one("Role", "fissile-viewer")["rules"] if "secrets" in rule["resources"])
+    assert (rule["verbs"], rule["resourceNames"]) == (["get"], ["fissile-key-view"])
+    callers = after.one("RoleBinding", "fissile-caller-shop")["subjects"]
+    assert [one["name"] for one in callers] == ["fissile-deployer", "shop-ci", "ada"]
     assert after.names("NetworkPolicy", "shop") == [
         f"fissile-{x}" for x in ("consumers", "egress", "tenant", "workers")
     ]

@@ -224,6 +224,17 @@ def test_an_upgrade_keeps_the_keys_in_use_and_a_rotation_ends_them(upgraded):
     assert bearer.namespace_of(done, given["default"].decode()) is None
 
 
+def test_a_viewers_key_is_no_other_and_follows_a_rotation_whether_or_not_keys_were_kept(upgraded):
+    steps = [{"secret": MASTER}, {"secret": NEXT, "oldSecret": MASTER}, {"secret": NEXT}]
+    stacks = [upgraded(**auth) for auth in steps]
+    for namespace in ("default", "later"):
+        given = [data(declared.one("Secret", "fissile-key-view", namespace))["key"] for declared, _ in stacks]
+        old, new = given[:2]
+        held = [keys.of("invoke").for_viewers(namespace) for _, keys in stacks]
+        assert (held, given[2]) == ([Keyring(old), Keyring(new, old), Keyring(new)], new)
+        assert old not in {new, *(keys.current for keys in stacks[0][1].of("invoke").accepted(namespace))}
+
+
 @pytest.mark.long
 def test_as_many_keys_are_kept_as_fit_in_a_secret(monkeypatch):
     scopes = kept_keys.first_that_fit(["first", "first", *(f"team-{number}" for number in range(10_000))])
@@ -254,6 +265,7 @@ def test_one_command_prints_every_key_that_rendered_manifests_need(stacks, tmp_p
     wanted = [line.partition(":")[0] for line in listed if "/fissile-key-" in line or names.MASTER_SECRET in line]
     assert (status, sorted(by_place)) == (0, sorted(wanted))
     assert data(by_place["fission/fission-internal-auth"]) == {"secret": NEXT.encode(), "oldSecret": MASTER.encode()}
+    assert "functions/fissile-key-view" in by_place
     keys = mounted(tmp_path / "keys", data(by_place["fission/fissile-key-timer"]))
     assert keys.of("invoke") == Keyring(NEXT.encode(), MASTER.encode()).of("invoke")
 

@@ -1,4 +1,4 @@
-"""The relay, through which a tenant's deployers reach the Services that are meant for them.
+"""The relay, through which a tenant's deployers and viewers reach the Services that are meant for them.
 
 They may forward any port of its pods, and no policy stands in the way of that. So nothing else may listen there, and
 nobody trusts these pods: they have no key, no token, no sidecar, and not the label of the platform's own.

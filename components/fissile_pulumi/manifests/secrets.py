@@ -80,8 +80,10 @@ def install_key(namespace: str, name: str, master: Input[str], purpose: Purpose)
 
 
 def namespace_keys(namespace: str, master: Master, *, fn_api: bool) -> Iterator[Json]:
-    """What a served namespace's users sign calls and uploads with, and their token for Fn's API."""
+    """What a served namespace's users sign calls, reads and uploads with, and their token for Fn's API."""
     yield secret(namespace, invoking.NAMESPACE_KEY_SECRET, {"key": master.scoped("invoke", namespace)})
+    read_only = master.of("invoke").apply(lambda keys: keys.for_viewers(namespace).current)
+    yield secret(namespace, invoking.VIEWER_KEY_SECRET, {"key": read_only})
     yield secret(namespace, archives.NAMESPACE_KEY_SECRET, {"key": Master(master.secret).scoped("archives", namespace)})
     if fn_api:
         token = master.scoped("fn-api", namespace).apply(lambda key: bearer.token_of(namespace, key))

@@ -7,7 +7,7 @@ from typing import Any
 
 from pulumi import Output
 
-from fissile.model import kinds, names
+from fissile.model import invoking, kinds, names
 from fissile.model.builtins import PYTHONS_KEY
 from fissile.model.routes.ingress import GRANTS_KEY, NO_TENANT, Grants
 from fissile.model.schema.fields import Json
@@ -19,12 +19,13 @@ from fissile_pulumi.settings.values import deferred
 
 CALLER_ROLE = "fissile-caller"
 
-VIEWER_RULES = [
+_READING_RULES = [
     *allow(READ, *kinds.CUSTOM_KINDS, kinds.CONFIG_MAP, kinds.POD, "events"),
     *allow("get", kinds.POD, sub="log"),
 ]
+VIEWER_RULES = [*_READING_RULES, *allow("get", kinds.SECRET, names=[invoking.VIEWER_KEY_SECRET])]
 DEPLOYER_RULES = [
-    *VIEWER_RULES,
+    *_READING_RULES,
     *allow(READ, kinds.SECRET),
     *allow(WRITE, *kinds.USER_KINDS, kinds.SECRET, kinds.CONFIG_MAP),
     *allow("get update patch", kinds.PACKAGE, sub="status"),  # which is how a rebuild is asked for
@@ -64,12 +65,14 @@ def caller_role(install_namespace: str) -> Json:
 
 def team(name: str, args: TenantArgs, install_namespace: str) -> Iterator[Json]:
     deployers = [access.account_subject(name, DEPLOYER_ACCOUNT), *_subjects(args.deployers)]
+    viewers = _subjects(args.viewers)
+    callers = deployers + [one for one in viewers if one not in deployers]
     yield access.service_account(name, DEPLOYER_ACCOUNT) | {"automountServiceAccountToken": False}
     yield access.role(name, "fissile-deployer", DEPLOYER_RULES)
     yield access.binding(name, "fissile-deployer", "Role", "fissile-deployer", deployers)
-    yield access.binding(install_namespace, f"{CALLER_ROLE}-{name}", "Role", CALLER_ROLE, deployers)
+    yield access.binding(install_namespace, f"{CALLER_ROLE}-{name}", "Role", CALLER_ROLE, callers)
     yield access.role(name, "fissile-viewer", VIEWER_RULES)
-    if viewers := _subjects(args.viewers):
+    if viewers:
         yield access.binding(name, "fissile-viewer", "Role", "fissile-viewer", viewers)
     for account, about in args.service_accounts.items():
         if about.create:

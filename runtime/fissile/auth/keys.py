@@ -71,6 +71,10 @@ class PurposeKeys:
         derived = self.install.derive(self.purpose, scope)
         return Keyring(self.kept.get(scope, derived.current), self.old_kept.get(scope, derived.old))
 
+    def for_viewers(self, namespace: str) -> Keyring:
+        """A sibling of the namespace's key, so neither gives the other. None was ever kept."""
+        return self.install.derive(f"{self.purpose}-view", namespace)
+
     def accepted(self, scope: str) -> tuple[Keyring, ...]:
         """A caller that derives its own key knows of none that was kept."""
         return tuple({self.scoped(scope), self.install.derive(self.purpose, scope)})

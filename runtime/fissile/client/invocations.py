@@ -39,11 +39,14 @@ class Refused(UserError):
 
 
 class RouterApi:
-    """Of one namespace, or of all for None. Its methods raise UserError."""
+    """Of one namespace, or of all for None. Its methods raise UserError.
+
+    A viewer may read statistics, counts, pages and descriptions. All else is Refused with 403.
+    """
 
     def __init__(self, api: Api, namespace: str | None) -> None:
         self._namespace = namespace or ""
-        self._client = SignedClient(api, self._namespace)
+        self._client = SignedClient(api, self._namespace, or_as_viewer=True)
 
     @contextmanager
     def open(
@@ -62,7 +65,7 @@ class RouterApi:
             return msgspec.json.decode(reply.read(), type=type_)
 
     def page(self, limit: int, cursor: str = "", **filters: object) -> Page:
-        """The latest first. The filters are function, timer, kind, state, since, parent and log_id."""
+        """The latest first. The filters are function, kind, state, since, and one of timer, parent and log_id."""
         return self.ask(Page, "GET", "/v1/invocations", limit=min(limit, MAX_LISTED), cursor=cursor, **filters)
 
     def invocations(self, limit: int, **filters: object) -> Iterator[Description]:

@@ -68,8 +68,9 @@ def call_function(
 class SignedClient:
     """Signs with the namespace's key, or else the install's. It is safe to share between threads."""
 
-    def __init__(self, api: Api, namespace: str) -> None:
-        self._key = _invoke_key(api, namespace, find_install(api).namespace)
+    def __init__(self, api: Api, namespace: str, *, or_as_viewer: bool = False) -> None:
+        """`or_as_viewer` falls back on the namespace's read-only key."""
+        self._key = _invoke_key(api, namespace, find_install(api).namespace, or_as_viewer)
         self._router = router_client(api, internal=True)
 
     def open(
@@ -97,12 +98,19 @@ def router_client(api: Api, *, internal: bool = False) -> Service | Transport:
     return Transport(url, f"the router at {url}", hint, keep_alive=False)
 
 
-def _invoke_key(api: Api, namespace: str, install_namespace: str) -> Keyring:
-    for place in ((namespace, invoking.NAMESPACE_KEY_SECRET), (install_namespace, invoking.INSTALL_KEY_SECRET)):
+def _invoke_key(api: Api, namespace: str, install_namespace: str, or_as_viewer: bool) -> Keyring:
+    places = [(namespace, invoking.NAMESPACE_KEY_SECRET), (install_namespace, invoking.INSTALL_KEY_SECRET)]
+    for place in places + [(namespace, invoking.VIEWER_KEY_SECRET)] * or_as_viewer:
         if place[0] and (key := read_key(api, *place)):
             return key
     if not namespace:
         raise Forbidden("Only an administrator may ask about every namespace.", "Name yours with --namespace.")
+    if or_as_viewer:
+        raise Forbidden(
+            f"Cannot read the Secret {invoking.NAMESPACE_KEY_SECRET!r} or {invoking.VIEWER_KEY_SECRET!r} in namespace "
+            f"{namespace!r}, which sign such requests.",
+            "Ask for a deployer's or a viewer's permissions.",
+        )
     raise Forbidden(
         f"Cannot read the Secret {invoking.NAMESPACE_KEY_SECRET!r} in namespace {namespace!r}, which signs such calls.",
         "Ask for permission to read it, or call the function through a route.",

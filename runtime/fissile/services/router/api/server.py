@@ -1,7 +1,7 @@
 """Serves the API: it finds out who is calling, picks the handler, and sends its reply.
 
-There are three ways in. A user signs with a key of the namespace, an agent seals its function's request, and anyone
-may ask at a Location.
+There are three ways in. A user signs with a key of the namespace, which for a viewer only reads. An agent seals its
+function's request, and anyone may ask at a Location.
 """
 
 import asyncio
@@ -34,7 +34,7 @@ from fissile.services.router.api.lineage import Waits
 from fissile.services.router.api.messages import ApiError, ApiReply, ApiRequest, Caller, fields_of, query_of
 from fissile.services.router.api.state import StateApi
 from fissile.services.router.api.versions import VersionsApi
-from fissile.services.router.auth.signatures import Signature, SignatureVerifier, signature_of
+from fissile.services.router.auth.signatures import Signature, SignatureVerifier, ViewerVerifier, signature_of
 from fissile.services.router.balancing.queue import BodyBudget
 from fissile.services.router.invocations.database import PayloadGone
 from fissile.services.router.invocations.locations import Location
@@ -49,6 +49,7 @@ PREFIXES = (API_PREFIX.encode() + b"/", AGENT_PATH.encode())
 FISSIONS_PREFIX = dead_letters.PATH.encode()  # which the internal port takes too
 
 _TOO_MUCH = ApiError(503, "busy", "too many large bodies are in the router's memory")
+_NOT_FOR_VIEWERS = "a viewer may only read statistics, counts and the history; ask for a deployer's permissions"
 _without_caching = FieldFilter([b"cache-control", b"expires"])
 
 
@@ -72,6 +73,7 @@ class ApiServer:
             for route in part.routes()
         ]
         self._routes = [(route, re.compile(route.path)) for route in routes]
+        self._viewers = ViewerVerifier(self.keys)
         self._authenticator = lru_cache(1024)(self._make_authenticator)
 
     def take(self, request: Request) -> None:
@@ -112,14 +114,19 @@ class ApiServer:
         async with self._body_of(request, gateway.MAX_BODY_BYTES) as body:
             if body is None:
                 return
-            if (namespace and not is_dns_label(namespace)) or not self.verifier.accepts(
-                signed, body_hash(body), (namespace, "")
-            ):
+            if not (caller := self._user(signed, body_hash(body), namespace)):
                 self.responses.unsigned(request)
                 return
             path = request.target.removeprefix(API_PREFIX.encode()).partition(b"?")[0]
-            reply = await self._or_error(self._handle(ApiRequest(Caller(namespace), request, query, body), path))
+            reply = await self._or_error(self._handle(ApiRequest(caller, request, query, body), path))
         await self._send(request, reply, None)
+
+    def _user(self, signed: Signature, digest: str, namespace: str) -> Caller | None:
+        if namespace and not is_dns_label(namespace):
+            return None
+        if self.verifier.accepts(signed, digest, (namespace, "")):
+            return Caller(namespace)
+        return Caller(namespace, is_viewer=True) if self._viewers.accepts(signed, digest, (namespace, "")) else None
 
     async def _serve_agent(self, request: Request, namespace: str, digest: bytes) -> None:
         async with self._body_of(request, gateway.MAX_SEALED_BYTES) as sealed:
@@ -164,6 +171,8 @@ class ApiServer:
             if route.method in ("*", method):
                 if request.caller.function and not route.for_functions:
                     raise ApiError(403, "forbidden", "that is for the namespace's users, and not for its functions")
+                if request.caller.is_viewer and not route.for_viewers:
+                    raise ApiError(403, "forbidden", _NOT_FOR_VIEWERS)
                 return await route.handler(request, *found.groups())
         if matches:
             raise ApiError(405, "bad_request", f"that path takes {', '.join(route.method for route, _ in matches)}")

@@ -71,5 +71,12 @@ class SignatureVerifier:
         return True
 
 
+class ViewerVerifier(SignatureVerifier):
+    """Takes only a namespace's read-only key. Its nonces are its own, so a viewer cannot push the others' out."""
+
+    def _derive(self, function: Key) -> tuple[Keyring, ...]:
+        return (self._keys.for_viewers(function[0]),) if function[0] else ()
+
+
 def _text(value: bytes | None) -> str:
     return value.decode(errors="surrogateescape") if value else ""
