@@ -16,6 +16,7 @@ from fissile.services.router.invocations.options import options_of, prefers_asyn
 from fissile.services.router.invocations.retries import Ending
 from fissile.settings.invocations import InvocationSettings
 from fissile.state.keys import Keyspace
+from fissile.state.queue import Backlog
 from fissile.state.records import Invocation, Progress, StoredResponse, Terms
 from fissile.state.upkeep import Group
 
@@ -231,3 +232,46 @@ def test_an_agent_finds_the_call_that_asks(lines, open_calls, parent, depth, req
         depth,
         request_id,
     )
+
+
+SIBLINGS = {name: call_of("a", 1) + b"X-Fission-Invocation-Id: id-%b\r\n" % name.encode() for name in "tu"}
+
+
+@pytest.mark.parametrize(
+    ("lines", "open_calls", "parent"),
+    [
+        (["X-Fissile-Call: t"], SIBLINGS, b"id-t"),
+        (["X-Fission-Invocation-Id: id-t"], SIBLINGS, b"id-t"),
+        (["X-Fission-Request-Id: a"], SIBLINGS, None),
+        (["X-Fission-Invocation-Id: ended"], {"t": SIBLINGS["t"]}, None),
+        (["X-Fissile-Call: ended", "X-Fissile-Parent: own"], SIBLINGS, None),
+        ([], {"t": b"Fn-Http-H-X-Fissile-History-Id: run\r\n"}, b"run"),
+        (["X-Fission-Request-Id: a", "X-Fissile-Log-Id: a@2"], NAMESAKES, b"a@2"),
+        (["X-Fission-Request-Id: b"], {"t": call_of("a", 0), "u": call_of("b", 0)}, b"b"),
+    ],
+)
+def test_an_agent_names_a_parent_only_if_no_other_call_fits(lines, open_calls, parent):
+    sent = RequestHead(b"GET / HTTP/1.1\r\nHost: h\r\n%b\r\n" % with_parent(head(*lines), open_calls).lines)
+    assert sent.get(b"x-fissile-parent") == parent
+
+
+@pytest.mark.parametrize(("is_seen", "ends_first"), [(True, True), (False, True), (True, False), (False, False)])
+def test_a_call_that_is_stored_during_a_poll_counts_once(is_seen, ends_first):
+    backlogs, key = Backlogs(InvocationSettings(), lambda _key: 1), ("shop", "a")
+
+    def poll(calls):
+        backlogs.on_poll([Backlog(key, False, calls, calls * 10, 0)])
+
+    def store():
+        backlogs.on_stored(key, 10, 0)
+        backlogs.reserve(key, -1, -10)
+
+    poll(2)
+    backlogs.reserve(key, 1, 10)
+    backlogs.begin_poll()
+    for step in (store, lambda: poll(2 + is_seen))[:: 1 if ends_first else -1]:
+        step()
+    assert (backlogs.stored.calls[key], backlogs.stored.bytes["shop"]) == (3, 30)
+    for by_others in (9, 1):
+        poll(by_others)
+        assert backlogs.stored.calls["shop"] == by_others

@@ -1,7 +1,6 @@
 """The limits of async calls, history and state, on a node that sets them low."""
 
 import os
-from functools import partial
 
 import pytest
 
@@ -27,30 +26,12 @@ def jobs(node, request):
         yield Jobs(site, site.environment())
 
 
-def accepted(jobs, name, value=None, headers=None):
-    """A call that is stored during a poll counts twice until the next, so one that just fits may have to wait."""
-
-    def attempt():
-        try:
-            return jobs.accept(name, value, headers)
-        except AssertionError as refusal:
-            if "which is its limit" not in str(refusal):
-                pytest.fail(str(refusal))
-
-    return wait_for(attempt, "room for the call")
-
-
 def test_too_many_waiting_calls_get_429_until_one_goes(jobs):
-    def is_refused(name, whose):
-        reply = jobs.post(name, None, ASYNC)
-        if (reply.status_code, reply.headers.get("Retry-After")) != (429, "5"):
-            pytest.fail(reply.text)
-        return whose in reply.text
-
     one, other = jobs.deploy(), jobs.deploy()
-    waiting = [accepted(jobs, name, None, LATER) for name in [one] * 4 + [other] * 2]
+    waiting = [jobs.accept(name, None, LATER) for name in [one] * 4 + [other] * 2]
     for name, whose in ((one, "function has 4"), (other, "namespace has 6")):
-        wait_for(partial(is_refused, name, whose), "the counts to settle")
+        reply = jobs.post(name, None, ASYNC)
+        assert (reply.status_code, whose in reply.text, reply.headers["Retry-After"]) == (429, True, "5")
     waiting[0].cancel()
     wait_for(lambda: jobs.post(one, None, ASYNC).status_code == 202)
 
@@ -62,10 +43,8 @@ def test_bodies_are_limited_singly_and_together(jobs):
         return jobs.site.http.post(f"{jobs.url}/{name}", content=content, headers=ASYNC | LATER).status_code
 
     assert [status(bytes(2**20 + 1)), status(iter([bytes(2**19)] * 3))] == [413, 413]
-    assert status(bytes(2**20)) == 202
-    assert wait_for(lambda: (code := status(iter([bytes(900_000)]))) != 429 and code, "room for the call") == 202
-    assert status(bytes(200_000)) == 429
-    call = accepted(jobs, name, job("return 'x' * (2**20 + 1)"))
+    assert [status(bytes(2**20)), status(iter([bytes(900_000)])), status(bytes(200_000))] == [202, 202, 429]
+    call = jobs.accept(name, job("return 'x' * (2**20 + 1)"))
     assert (call.result().status_code, call.status()["error"]) == (502, "the response exceeds 1 MiB")
 
 

@@ -32,6 +32,10 @@ def fair_share(free: int, of_namespace: int, of_function: int) -> int:
     return max(math.ceil((free - of_namespace - of_function) / 3), not of_function and 3 * free > of_namespace)
 
 
+def _nearest(own: int, polled: int, less: int, more: int) -> int:
+    return min(max(own, polled - less, 0), polled + more)
+
+
 class Usage:
     """Calls and their bytes, by function and by namespace."""
 
@@ -97,13 +101,22 @@ class Backlogs:
         self._since_poll = Usage()
 
     def on_poll(self, found: Iterable[Backlog]) -> None:
-        """What was stored meanwhile may be counted twice, until the next poll."""
-        self.stored, self._since_poll = self._since_poll, Usage()
+        """The poll may or may not have seen the calls that were stored meanwhile, and those that are being stored.
+
+        Within that range this router's own count stands, which is exact if no other router has changed anything.
+        """
+        polled, own, meanwhile, arriving = Usage(), self.stored, self._since_poll, self._arriving
         for backlog in found:
-            self.stored.add(backlog.function, backlog.calls, backlog.bytes)
+            polled.add(backlog.function, backlog.calls, backlog.bytes)
             if not backlog.is_running and backlog.first_due is not None:
                 self.on_due(backlog.function, backlog.first_due)
-        self._turns = {key: turn for key, turn in self._turns.items() if key in self.stored.calls}
+        self.stored, self._since_poll = Usage(), Usage()
+        functions = {key for key in (*polled.calls, *meanwhile.calls) if isinstance(key, tuple)}
+        for key in functions:
+            calls = _nearest(own.calls[key], polled.calls[key], arriving.calls[key], meanwhile.calls[key])
+            size = _nearest(own.bytes[key], polled.bytes[key], arriving.bytes[key], meanwhile.bytes[key])
+            self.stored.add(key, calls, size)
+        self._turns = {key: turn for key, turn in self._turns.items() if key in functions}
 
     def on_start(self, function: Key) -> None:
         self.running.add(function, 1, 0)
