@@ -17,7 +17,7 @@ from fissile.http.web import listening
 from fissile.protocol.invocations import BUCKETS, Attempt, Statistics
 from fissile.protocol.peer import Peer, PeerAddress
 from fissile.services.router.invocations.retries import policy_of
-from fissile.state import history, keys, queue, rates, records, remote, schema, sqlite, upkeep
+from fissile.state import history, keys, queue, rates, records, remote, schema, sqlite, transfer, upkeep
 from fissile.state.base import Operation, StateUnavailable, sql
 from fissile.state.keys import Quota, Write
 from fissile.state.postgres import PostgresState
@@ -229,7 +229,7 @@ class TestContract:
         assert (kept.request.fields, kept.request.body) == (b"Content-Type: a/b\r\n", Body(b"x" * 4096, "", 10**6))
         (count,) = await run(history.ReadCounts("shop"))
         assert (count.state, count.calls, 4096 < count.bytes < 5000) == ("succeeded", 1, True)
-        assert [one.namespace for one in await run(history.ReadCounts(""))] == ["bank", "shop"]
+        assert [(one.namespace, one.latest) for one in await run(history.ReadCounts(""))] == [("bank", 0), ("shop", 25)]
         assert not (await run(queue.Redrive(done.id, 30.0))).was_changed
 
     async def test_only_dead_letters_are_redriven_together(self, run):
@@ -317,6 +317,18 @@ async def test_calls_from_before_the_indexes_of_lists_are_listed(engine):
         for count in (1, 2):  # the second is stored after the migration
             await old.run(AcceptAsBefore(call(source="timer/t")))
             assert len(await new.run(history.List(namespace="shop", source="timer/t", limit=9))) == count
+
+
+@pytest.mark.full
+async def test_a_backup_of_postgres_keeps_what_lists_go_by(postgres, tmp_path):
+    source, target, saved = postgres.url_file(), postgres.url_file(), tmp_path / "saved.db"
+    async with PostgresState(source) as state:
+        await state.run(Accept([call(terms=Terms(created=0, parent="p", request_id="r")), call()]))
+    await asyncio.to_thread(transfer.save, source, saved)
+    await asyncio.to_thread(transfer.load, saved, target)
+    async with PostgresState(target) as state:
+        for filters in ({"parent": "p"}, {"log_id": "r"}):
+            assert len(await state.run(history.List(namespace="shop", limit=9, **filters))) == 1
 
 
 class SlowReport(Operation[int]):

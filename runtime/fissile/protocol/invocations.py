@@ -104,6 +104,7 @@ class Count(Struct, kw_only=True):
     state: State
     calls: int
     bytes: int
+    latest: float = 0  # when the last of them ended, if they have
 
 
 class Statistics(Struct, kw_only=True, rename="camel"):

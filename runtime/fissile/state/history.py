@@ -143,21 +143,25 @@ def _of_groups(column: str, count: int) -> str:
 class ReadCounts(Operation[list[Count]]):
     """An empty namespace means all."""
 
-    is_one_statement: ClassVar[bool] = True
     writes: ClassVar[bool] = False
     is_report: ClassVar[bool] = True
     namespace: str
 
     def steps(self) -> Steps[list[Count]]:
         rows = yield sql(
-            f"""SELECT namespace, function, kind, state, CAST(sum(total) AS BIGINT), CAST(sum(bytes) AS BIGINT)
-            FROM fissile_counts WHERE namespace {"=" if self.namespace else ">"} $1 AND kind <> 'keys'
+            f"""SELECT namespace, function, kind, state, CAST(sum(total) AS BIGINT), CAST(sum(bytes) AS BIGINT), (
+                SELECT due FROM fissile_invocations i WHERE i.namespace = c.namespace AND i.function = c.function
+                AND i.kind = c.kind AND i.state = c.state AND c.state NOT IN ('queued', 'running')
+                ORDER BY due DESC LIMIT 1
+            ) FROM fissile_counts c WHERE namespace {"=" if self.namespace else ">"} $1 AND kind <> 'keys'
             GROUP BY namespace, function, kind, state HAVING sum(total) > 0 ORDER BY 1, 2, 3, 4""",
             self.namespace,
         )
         return [
-            Count(namespace=namespace, function=function, kind=kind, state=state, calls=calls, bytes=size)
-            for namespace, function, kind, state, calls, size in rows
+            Count(
+                namespace=namespace, function=function, kind=kind, state=state, calls=calls, bytes=size, latest=end or 0
+            )
+            for namespace, function, kind, state, calls, size, end in rows
         ]
 
 
@@ -220,8 +224,11 @@ class ReadSteps(Operation[list[Statistics] | None], kw_only=True):
         if minutes > self.most_minutes:
             return None
         if minutes > self.most_rows:
+            # Without `errors`, the primary key would hold every column, and be searched for the namespace's whole week.
             ((rows,),) = yield sql(
-                f"SELECT count(*) FROM (SELECT DISTINCT minute / $4, function, namespace {text} LIMIT $5) AS m",
+                f"""SELECT count(*) FROM (
+                    SELECT DISTINCT minute / $4, function, namespace {text} AND errors >= 0 LIMIT $5
+                ) AS m""",
                 *(*values, self.step, self.most_rows + 1),
             )
             if rows > self.most_rows:

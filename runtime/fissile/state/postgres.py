@@ -26,6 +26,8 @@ _SESSION = (
     "SET default_transaction_isolation = 'read committed';"
     "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"
 )
+# Where the statistics are stale, a group seems to have one row, and a plan would sort a million to give a page.
+_BEGIN_REPORT = "BEGIN; SET LOCAL enable_sort = off"
 ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
 
 
@@ -63,7 +65,7 @@ class PostgresState:
         connection = self._idle.pop() if self._idle else await self.connect()
         try:
             if not operation.is_one_statement:
-                await connection.execute("BEGIN")
+                await connection.execute(_BEGIN_REPORT if operation.is_report else "BEGIN")
             result = await _follow(connection, operation.steps())
             if not operation.is_one_statement:
                 await connection.execute("COMMIT")
