@@ -9,7 +9,7 @@ OUT ?= rendered/$(STACK)
 # Packages are installed with no bytecode. With this variable, every process would compile its imports anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help start setup test test-newest test-cluster test-all test-faults lint docs bench render clean
+.PHONY: help start setup test test-newest test-cluster test-all test-faults lint docs console bench render clean
 .NOTPARALLEL:
 
 help:
@@ -44,6 +44,10 @@ lint: .venv/with-test .venv/with-lint ## Check style, types and layers
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+console: .venv/with-test console/node_modules/.package-lock.json ## Build the console's page into the package; needs Node
+	$(BIN)/python -m tools.console_types > console/src/types.ts
+	cd console && npm run --silent format && npm run --silent check && npm run --silent build
+
 docs: .venv/with-test ## Regenerate the pages of docs/reference that come from the source
 	$(BIN)/python -m tools.reference
 
@@ -54,12 +58,15 @@ render: .venv/with-pulumi ## Write a stack's manifests: make render STACK=prod O
 	$(BIN)/python -m fissile_pulumi.render "$(STACK)" "$(OUT)"
 
 clean: ## Remove .venv and the checkers' caches
-	rm -rf .venv .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
+	rm -rf .venv console/node_modules .mypy_cache .ruff_cache .pytest_cache .import_linter_cache .hypothesis
 
 $(BIN)/pip3:
 	@test -n "$(PYTHON)" || { echo "Fissile needs Python 3.11 or later. Install it, or pass PYTHON=/its/path." >&2; exit 1; }
 	@echo "Making .venv with $(PYTHON)"
 	@$(PYTHON) -m venv .venv
+
+console/node_modules/.package-lock.json: console/package-lock.json
+	cd console && npm ci --silent --ignore-scripts --no-audit --no-fund
 
 .venv/with-%: pyproject.toml constraints.txt | $(BIN)/pip3
 	@echo "Installing the $* packages into .venv"

@@ -70,7 +70,11 @@ async def test_ordinary_archives(install, entries, entry_point, expected):
 
 @pytest.mark.parametrize(
     ("command", "kept"),
-    [("python app/run.py", True), ("gunicorn app.run:app", True), ("python run.py", False), ("./my-app.sh", False)],
+    [
+        *((one, True) for one in ("python app/run.py", "gunicorn app.run:app", "cd app && ./go", "serve ./app")),
+        *((one, True) for one in ("http.server --directory app", "serve --root='app' -v", "python -m app")),
+        *((one, False) for one in ("python run.py", "./my-app.sh", "gunicorn run:app", "npm run app", "x --app y")),
+    ],
 )
 async def test_a_command_may_name_the_one_folder(install, command, kept):
     assert list(tree(await install(zipped({"app/run.py": "1"}), command=command))) == ["app/" * kept + "run.py"]

@@ -21,6 +21,7 @@ TARGETS = ("node", "cluster")
 # The commands that take no target, or only one sort. Each has the test that runs it.
 ELSEWHERE = {
     "start": "tests/cli/test_start.py",
+    "console": "tests/console/test_access.py",
     "target": "tests/cli/test_choosing_a_target.py",
     "systemd service": "tests/node/test_public_port.py",
     "systemd socket": "tests/node/test_public_port.py",

@@ -24,6 +24,7 @@ from tests.support.waiting import wait_for
 
 NAMESPACE = "fission"
 TENANT = "team"
+VIEWER = "support"  # a ServiceAccount of the tenant, which a test makes
 OTHER_TENANT = "other-team"  # in `dev` alone
 NODE_PORT = 31314
 # As the firewalls of EKS and private GKE clusters close them. Every install is tested so.
@@ -35,6 +36,7 @@ _SMALL = {"resources": {"requests": {"cpu": "25m", "memory": "64Mi"}}}
 def open_install(cluster, folder, name, repository, aws=None, *, project=ROOT, changes=None, env=None):
     """The project's stack of that name, not yet up, with what a user would fill in, a tenant and smaller requests."""
     team = {"podSecurity": "restricted", "quota": {"pods": 40}, "serviceAccounts": {"app": {}}}
+    team["viewers"] = {"users": [f"system:serviceaccount:{TENANT}:{VIEWER}"]}
     config, url = {"images": {"repository": repository}, "tenants": {TENANT: team}}, None
     if name == "dev":
         url = f"http://{_node_address(cluster.api)}:{NODE_PORT}"

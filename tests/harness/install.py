@@ -22,6 +22,7 @@ APT = {
     "bundle": "ruby-bundler",
     "caddy": "caddy",
     "certbot": "certbot",
+    "chromium": "chromium fonts-dejavu-core",
     "composer": "composer php-guzzlehttp-psr7 php-monolog",
     "conntrack": "conntrack",
     "containerd": "containerd",

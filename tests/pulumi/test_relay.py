@@ -14,13 +14,13 @@ def addresses(stack):
     return container["command"][3:]
 
 
-def test_it_leads_only_to_what_checks_its_callers_or_is_public():
+def test_it_leads_only_to_what_checks_its_callers():
     whole = of_config(layout="split", logs={"enabled": True}, fn={"enabled": True}, router={"replicas": 2})
-    services = ["logreader.fission:80", "router-internal.fission:8889", "router.fission:80", "storagesvc.fission:80"]
+    services = ["logreader.fission:80", "router-internal.fission:8889", "storagesvc.fission:80"]
     assert addresses(whole) == services
     assert whole.one("StatefulSet", RELAY)["spec"]["replicas"] == 2 and whole.one("PodDisruptionBudget", RELAY)
     unsigned = of_config(router={"options": {"internalAuth": False}})
-    assert addresses(unsigned) == services[2:]
+    assert addresses(unsigned) == ["router.fission:80", "storagesvc.fission:80"]
     assert unsigned.one("StatefulSet", RELAY)["spec"]["replicas"] == 1
 
 

@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 
+from fissile.console.server import STATIC
 from fissile.images import tags
 from fissile.settings.router import RouterSettings, Tracing
 from fissile.testing.node import Node
@@ -76,6 +77,13 @@ def test_start_serves_a_function(bin_, shell, tmp_path):
     with in_a_terminal(command, tmp_path / "log", env=shell.variables, cwd=tmp_path) as (_, printed):
         printed("Fissile is running")
         assert shell('curl -s "$(fissile deploy -v 0 hi.py)"').startswith(f"{bin_.parent}/")
+        with in_a_terminal([bin_ / "fissile", "console", "--port", "0"], tmp_path / "link", env=shell.variables) as (
+            _,
+            said,
+        ):
+            url, token = said(r"(http://\S+)(/\?token=\S+)").groups()
+            assert "/static/console.js" in shell(f"curl -sfL -b '' '{url}{token}'")
+            assert shell(f"curl -sf {url}/static/console.js") == (STATIC / "console.js").read_text()
 
 
 @pytest.mark.parametrize("bin_", ["wheel"], indirect=True)

@@ -50,6 +50,14 @@ async def test_a_token_opens_every_public_route(router):
         ]
 
 
+async def test_the_internal_port_has_the_login_and_no_route(router):
+    token = (await log_in(router, json=GOOD, internal=True)).json["accesstoken"]
+    assert [(await router.ask("/hello", internal=one, headers=bearer(token))).status for one in (False, True)] == [
+        200,
+        401,
+    ]
+
+
 async def test_probes_and_preflights_need_no_token(router):
     assert [(await router.ask(path)).status for path in ("/readyz", "/router-healthz")] == [200, 200]
     headers = {"Origin": "https://app.example", "Access-Control-Request-Method": "GET"}

@@ -23,16 +23,22 @@ class Node(shipped.Node):
         body = {key: value for key, value in raw.items() if key != "metadata"}
         return self.api.update(kind, metadata["namespace"], metadata["name"], lambda live: live.update(body))
 
-    def function(self, name, code, *, env="python", entry="", namespace="default", route=True, wait=True, **spec):
+    def function(
+        self, name, code, *, env="python", entry="", namespace="default", route=True, wait=True, spec=None, **fields
+    ):
         """Creates or updates a Function of this code (text or bytes), with a route for all under /NAME.
 
-        `spec` holds raw fields such as `requestsPerPod=4`. Gives the path.
+        `fields` are raw ones such as `requestsPerPod=4`, and so is `spec`, which can hold `env`. Gives the path.
         """
         content = textwrap.dedent(code).encode() if isinstance(code, str) else code
         apply.ensure_environment(self.api, namespace, env)
         package = {"environment": manifests.reference(namespace, env), "deployment": literal_of(content)}
         self.apply(PACKAGE.manifest(namespace, name, spec=package))
-        self.apply(FUNCTION.manifest(namespace, name, spec=manifests.function(namespace, env, name, entry) | spec))
+        self.apply(
+            FUNCTION.manifest(
+                namespace, name, spec=manifests.function(namespace, env, name, entry) | fields | (spec or {})
+            )
+        )
         if route:
             everything = manifests.route(name, prefix=name, methods=manifests.USUAL_METHODS)
             self.apply(HTTP_TRIGGER.manifest(namespace, name, spec=everything))

@@ -77,8 +77,9 @@ class ServedPolicies:
             return []
         # Only the agent's port is left open. A foreign image's own port would take anyone's code.
         to_workers = [_rule(AGENT_PORT_NAME, [peer(PART_OF, self.install_namespace)])]
-        # A queue's consumer listens only for scrapes.
-        to_consumers = [_rule(CONSUMER_PORT_NAME, scrapers(self.metrics_from))] if self.metrics_from else []
+        # A queue's consumer listens only for scrapes, and for the controller that puts its counts in a status.
+        controller = peer(role_selector(QUEUE_TRIGGERS.name), self.install_namespace)
+        to_consumers = [_rule(CONSUMER_PORT_NAME, [controller, *scrapers(self.metrics_from)])]
         return [
             ingress_policy(namespace, "fissile-workers", with_label(WORKER_LABEL), to_workers),
             ingress_policy(namespace, "fissile-consumers", with_label(names.QUEUE_TRIGGER_UID), to_consumers),

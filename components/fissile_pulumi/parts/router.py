@@ -255,7 +255,8 @@ def _services(args: RouterArgs) -> list[Service]:
         annotations=plain.annotations,
         type=plain.type,
         node_port=plain.node_port,
-        for_deployers=True,
+        # The relay would let a viewer call every open route. With no signatures it cannot lead to the other port.
+        for_deployers=not args.options.internal_auth,
     )
     # Signed calls come from queue connectors and through the relay. Unsigned, the policy is all that guards it.
     signed = args.options.internal_auth

@@ -127,7 +127,9 @@ def _unwrapped(entries: Entries, entry_point: str, command: str) -> Entries:
         return entries
     inner = {parts[1:]: info for parts, info in entries.items() if len(parts) > 1}
     if command:
-        is_named = re.search(rf"(?<![\w-]){re.escape(top)}[/.]", command)
+        # As part of a path or a module, or as an argument of its own. After `run` it is a script's name.
+        name = re.escape(top)
+        is_named = re.search(rf"(?<![\w-]){name}[/.]|(?<!run)(?:[\s=][\"']?|\./){name}(?![^\s\"';&|:])", command)
         return entries if is_named and all(parts[0].partition(".")[0] != top for parts in inner) else inner
     steps = re.split(r"[./]|::", entry_point.removeprefix("./") or "main.main")
     # In `hello.main`, `hello` is the folder unless there is a `hello/hello.py` for it to mean.

@@ -7,6 +7,7 @@ GROUPS = {
         "deploy": "Deploy a file or folder, and print its URL",
         "undeploy": "Remove what `deploy` made",
         "dev": "Deploy on every save, and follow the logs",
+        "console": "Open a web page that shows what runs, what failed and why",
         "logs": "Show or follow a function's log",
         "top": "Watch each function's calls, errors, latency and workers",
         "invocation/invocations": "Async calls, timer runs and failed calls",

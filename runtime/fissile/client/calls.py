@@ -1,6 +1,7 @@
 """Calls that a user makes by hand: a test request, or a timer's run."""
 
 import os
+import re
 import time
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
@@ -65,6 +66,12 @@ def suffix_of(subpath: str, query: list[str]) -> str:
     pairs = urlencode([os.fsencode(text).partition(b"=")[::2] for text in query])
     joined = "&".join(filter(None, (quote(os.fsencode(own_query), safe="=&%+"), pairs)))
     return (f"/{quote(os.fsencode(path.lstrip('/')), safe='/%')}" if path else "") + (f"?{joined}" if joined else "")
+
+
+def parse_header(text: str) -> tuple[str, str]:
+    if not (parts := re.fullmatch(r"([-!#$%&'*+.^`|~\w]+):([^\x00-\x08\x0a-\x1f\x7f]*)", text, re.ASCII)):
+        raise ValueError("NAME:VALUE on one line")
+    return parts[1], parts[2].strip()
 
 
 def headers_of(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:

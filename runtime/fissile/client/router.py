@@ -3,8 +3,8 @@
 import os
 import secrets
 import time
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -14,7 +14,7 @@ from fissile.base.errors import UserError
 from fissile.client.api import Api, read_key
 from fissile.client.services import Service
 from fissile.http.blocking import Response, Transport
-from fissile.kube.errors import Forbidden
+from fissile.kube.errors import Forbidden, NotFound
 from fissile.model import invoking, names
 from fissile.model.kinds import CONFIG_MAP
 from fissile.model.names import PUBLIC_SERVICE
@@ -81,6 +81,18 @@ class SignedClient:
         signature = signatures.sign(self._key, method, signed, signatures.body_hash(body), time.time())
         sent = {**(headers or {}), **signature, invoking.NONCE_HEADER: nonce}
         return self._router.open(method, target, body or None, sent, timeout)
+
+
+@contextmanager
+def open_own_path(api: Api, method: str, path: str, body: bytes | None = None) -> Iterator[Response]:
+    """A probe or the login. Both of the router's ports serve those, and the relay leads to only one."""
+    request = method, path, body, {"Content-Type": "application/json"} if body else {}, 30
+    with ExitStack() as stack:
+        try:
+            reply = stack.enter_context(router_client(api).open(*request))
+        except NotFound:
+            reply = stack.enter_context(router_client(api, internal=True).open(*request))
+        yield reply
 
 
 def router_client(api: Api, *, internal: bool = False) -> Service | Transport:

@@ -6,14 +6,13 @@ import textwrap
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
-from itertools import accumulate
 
 from fissile.base.errors import UserError
 from fissile.cli.framework import output
 from fissile.cli.framework.command import Invocation
 from fissile.client.inspect.metrics import CallCounts
 from fissile.model.kinds import FUNCTION
-from fissile.protocol.invocations import BUCKETS, ID_PREFIX, Description, Input, Statistics
+from fissile.protocol.invocations import ID_PREFIX, Description, Input
 
 LOG_LINES = 40
 INPUT_BYTES = 4096
@@ -76,13 +75,6 @@ def describe(call: Invocation, one: Description, sent: Input | None = None) -> N
     failure = next((run for run in reversed(one.history) if run.error), None)
     if failure and (text := failure.traceback or _printed(call, one, failure.started_at)):
         print(output.printable(f"\n{text.rstrip()}"))
-
-
-def counts_of(statistics: Statistics) -> CallCounts:
-    counts = CallCounts()
-    counts.statuses.update({200: statistics.calls - statistics.errors, 500: statistics.errors})
-    counts.within.update(dict(zip((*BUCKETS, math.inf), accumulate(statistics.buckets), strict=True)))
-    return counts
 
 
 def latency(counts: CallCounts, share: float) -> str:

@@ -120,12 +120,6 @@ def condition(text: str) -> tuple[str, str]:
     return parts[1], (parts[2] or "true").capitalize()
 
 
-def header(text: str) -> tuple[str, str]:
-    if not (parts := re.fullmatch(r"([-!#$%&'*+.^`|~\w]+):([^\x00-\x08\x0a-\x1f\x7f]*)", text, re.ASCII)):
-        raise ValueError("NAME:VALUE on one line")
-    return parts[1], parts[2].strip()
-
-
 def words(text: str) -> list[str]:
     import shlex
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from fissile.client import manifests
-from fissile.model.resources.httptrigger import HTTPTriggerSpec
+from fissile.model.resources.httptrigger import HTTPTrigger, HTTPTriggerSpec
 from fissile.model.routes.ingress import expects_tls, exposed_hosts, provider_of
 
 
@@ -21,6 +21,13 @@ def route_url(router_url: str, route: HTTPTriggerSpec, *, has_ingresses: bool) -
         return router_url + path
     router = urlsplit(router_url)
     return router._replace(netloc=route.host + (f":{router.port}" if router.port else "")).geturl() + path
+
+
+def live_url(router_url: str, route: HTTPTrigger, *, has_ingresses: bool) -> str:
+    """Only a route's status tells where its Gateway serves it."""
+    if route.status.gateway_url:
+        return route.status.gateway_url + path_in_url(route.spec)
+    return route_url(router_url, route.spec, has_ingresses=has_ingresses)
 
 
 def why_refused(url: str, allowed: Sequence[str]) -> str:

@@ -8,7 +8,7 @@ from fissile import __version__
 from fissile.base.errors import UserError
 from fissile.client.api import Api
 from fissile.client.invocations import Refused, RouterApi
-from fissile.client.router import find_install, router_client
+from fissile.client.router import find_install, open_own_path
 from fissile.kube.errors import Forbidden
 from fissile.model.kinds import CUSTOM_KINDS, DEPLOYMENT
 
@@ -83,7 +83,7 @@ def _node(api: Api) -> str:
 
 
 def _router(api: Api) -> str:
-    with router_client(api).open("GET", "/readyz", timeout=30) as reply:
+    with open_own_path(api, "GET", "/readyz") as reply:
         if reply.status != 200:
             raise api.error_in(reply.status, reply.read())
     return "It is ready"

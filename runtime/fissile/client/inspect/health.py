@@ -9,7 +9,8 @@ Level = Literal["failing", "degraded", "deploying", "healthy"]
 
 RECENT_MINUTES = 15
 _UNDER_WAY = ("Loading", "Building")
-_HARMLESS = ("Deferred", "ProvisionedDisabled", "ProvisionedWarming", "UnknownFields", "NotHonoured", "NotLoaded")
+IGNORED_SETTINGS = ("UnknownFields", "NotHonoured")
+_HARMLESS = ("ProvisionedDisabled", "ProvisionedWarming", "NotLoaded", *IGNORED_SETTINGS)
 
 
 class Health(NamedTuple):

@@ -1,9 +1,11 @@
 """Each function's counters, added up from the routers' and executors' own metrics. It needs no Prometheus."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate
 
 from fissile.base.errors import UserError
 from fissile.base.metrics import parse
@@ -14,6 +16,9 @@ from fissile.http.blocking import Unreachable
 from fissile.kube.errors import Forbidden
 from fissile.model.kinds import POD
 from fissile.model.names import role_label
+from fissile.protocol.invocations import BUCKETS, Statistics
+
+_NODE_GAUGES = ("fissile_node_", "process_")
 
 
 class MetricsUnavailable(UserError):
@@ -43,6 +48,20 @@ class CallCounts:
         """The least bucket bound that this share of the calls met."""
         total = max(self.within.values(), default=0)
         return min((bound for bound, count in self.within.items() if count and count >= share * total), default=None)
+
+
+def counts_of(*statistics: Statistics) -> CallCounts:
+    """Of them together. Any error counts as a 500."""
+    buckets = [sum(column) for column in zip(*(one.buckets for one in statistics), strict=True)]
+    errors = sum(one.errors for one in statistics)
+    within = zip((*BUCKETS, math.inf), accumulate(buckets), strict=False)
+    return CallCounts(Counter({200: sum(buckets) - errors, 500: errors}), Counter(dict(within)))
+
+
+def node_gauges(api: Api) -> dict[str, float]:
+    """A node's own, such as its memory budget."""
+    page = _page(api, api)
+    return {name: value for start in _NODE_GAUGES for name, labels, value in parse(page, start) if not labels}
 
 
 def read(api: Api) -> dict[tuple[str, str], CallCounts]:

@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from fissile.base.errors import UserError, with_full_stop
 from fissile.client.api import Api
@@ -61,7 +61,7 @@ def remote(url: str, sha256: str | None, *, insecure: bool = False) -> Json:
     return {"type": "url", "url": url, **({"checksum": {"type": "sha256", "sum": sha256}} if sha256 else {})}
 
 
-def content(api: Api, namespace: str, archive: Archive) -> Iterator[bytes]:
+def content(api: Api, namespace: str, archive: Archive) -> Generator[bytes, None, None]:
     if archive.literal:
         yield base64.b64decode(archive.literal)
         return

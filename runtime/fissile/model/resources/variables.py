@@ -18,6 +18,8 @@ MAX_MOUNT_PATH = 255
 SourceKind = Literal["Secret", "ConfigMap"]
 
 DEBUGGER_VARIABLE = "FISSILE_DEBUGGER"  # which `fissile dev` puts in `env`
+OPEN_PORT_VARIABLE = "FISSILE_OPEN_PORT"  # lets a command on a node listen on every address
+_SETTABLE = (DEBUGGER_VARIABLE, OPEN_PORT_VARIABLE)
 _PLATFORM_PREFIXES = ("FISSION_", "FISSILE_")
 _PLATFORM_NAME = "RESOURCE_VERSION_COUNT"
 # These load other code or divert traffic. A Function may name one itself, but who can edit a Secret may not add it.
@@ -126,8 +128,8 @@ RULES = (
     SchemaRule(
         "spec.env[].name",
         f"FISSION_*, FISSILE_* and {_PLATFORM_NAME} are reserved for the platform: rename it",
-        f"self == '{DEBUGGER_VARIABLE}' || !self.matches('^(FISSION_|FISSILE_|{_PLATFORM_NAME}$)')",
-        lambda name: name == DEBUGGER_VARIABLE or not _is_platforms(name),
+        f"self in {list(_SETTABLE)} || !self.matches('^(FISSION_|FISSILE_|{_PLATFORM_NAME}$)')",
+        lambda name: name in _SETTABLE or not _is_platforms(name),
     ),
     SchemaRule(
         "spec.env[].valueFrom",

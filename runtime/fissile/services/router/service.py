@@ -145,6 +145,7 @@ class Router:
         if database.settings.enabled:
             context.metrics.append(invocations.dispatcher.metrics)
         self._versions = Versions(context, backends, database)
+        login, keys = self._jwt_authenticator(responses), ApiKeys()
         self._internal = InternalListener(
             settings,
             backends,
@@ -157,11 +158,11 @@ class Router:
             background,
             invocations,
             context.keys,
+            login,
         )
         self._local = LocalClient(self._internal.take_local, context.platform.router_url)
         if context.platform.router_selector is None:  # on a cluster, the Service spreads calls over the routers
             context.local_router = self._local
-        login, keys = self._jwt_authenticator(responses), ApiKeys()
         context.informer(API_KEY).subscribe(keys.on_change)
         self._api_keys = ApiKeyController(context)
         is_alone = not database.settings.enabled or (database.is_private and settings.processes == 1)

@@ -5,7 +5,7 @@ It is for a system on which `ports` cannot close a listener, and would have to r
 
 from pathlib import Path
 
-from fissile.workers.local.ports import OPEN_PORT_VARIABLE
+from fissile.model.resources.variables import OPEN_PORT_VARIABLE
 
 # Node keeps this method for those who wrap it. Every form of `listen` has been resolved by then.
 _NODE = """

@@ -14,9 +14,9 @@ from contextlib import suppress
 import psutil
 
 from fissile.agent.layout import Endpoint
+from fissile.model.resources.variables import OPEN_PORT_VARIABLE
 from fissile.protocol.agent import failure
 
-OPEN_PORT_VARIABLE = "FISSILE_OPEN_PORT"
 _PIDFD_OPEN, _PIDFD_GETFD = 434, 438  # Linux numbers its newer system calls alike on all architectures
 _LOOPBACK_DEVICE = b"lo"
 

@@ -156,7 +156,7 @@ def deploy_source(
     main = deployed.routes[0]
     if main.route_config and (names := [one for kind, one in deployed.triggers if kind is HTTP_TRIGGER]):
         live = call.api.read(HTTP_TRIGGER, call.namespace, names[0])
-        url = live.status.gateway_url + urls.path_in_url(main) if live and live.status.gateway_url else url
+        url = urls.live_url(base, live, has_ingresses=is_cluster) if live else url
     if pinned := main.function_ref.alias or main.function_ref.version:
         output.warn(
             f"Its route calls {pinned}, and gets this code only once that leads to it. See `fissile fn publish`."

@@ -76,7 +76,7 @@ def _statistics(call: Invocation, namespace: str | None, *, warn: bool) -> dict[
         if warn:
             output.warn(f"Calls are counted since the routers started, if at all. {error}")
         return None
-    return {(one.namespace, one.function): history.counts_of(one) for one in found}
+    return {(one.namespace, one.function): metrics.counts_of(one) for one in found}
 
 
 def _workers(call: Invocation, namespace: str | None) -> Counter[tuple[str, str]]:

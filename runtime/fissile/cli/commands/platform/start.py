@@ -17,6 +17,8 @@ from fissile.settings.home import Home
 
 commands = Commands()
 
+CONSOLE_HINT = "To see what runs, what failed and why, run `fissile console` in another terminal."
+
 NODE_FLAGS = (
     Flag("port", "The port for calls to functions. 0 picks a free port", values.whole(0, 65535), default="8888"),
     Flag("api-port", "The port of the node's API. 0 picks a free port", values.whole(0, 65535), default="8080"),
@@ -68,6 +70,8 @@ def run_node(call: Invocation, then: Callable[[Target], None] | None) -> None:
 
     def announce(how: str) -> None:
         output.say(f"Fissile is running{how}")
+        if node.type in ("all", "api"):
+            output.say(CONSOLE_HINT)
         with suppress(UserError):  # each command says so if that file is damaged
             if chosen(home) == "cluster":
                 output.warn("Commands still work on the kube context. To use this node, run `fissile target node`.")

@@ -10,7 +10,7 @@ from fissile.base.errors import UserError
 from fissile.cli.framework import values
 from fissile.cli.framework.command import Commands, Flag, Invocation
 from fissile.client.manifests import rooted
-from fissile.client.router import router_client
+from fissile.client.router import open_own_path
 
 commands = Commands()
 
@@ -38,7 +38,7 @@ def create(call: Invocation) -> None:
     if tools and "allowed_namespaces" not in tools:
         raise UserError("--subject and --expires-in are for a token for tools.", "Add --allowed-namespaces.")
     body = json.dumps({"username": call["username"], "password": password, **tools}).encode()
-    with router_client(call.api).open("POST", path, body, {"Content-Type": "application/json"}, timeout=30) as reply:
+    with open_own_path(call.api, "POST", path, body) as reply:
         content = reply.read(64 * 1024)
     try:
         response = dict(json.loads(content))

@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
 from fissile.auth.keys import Keys
 from fissile.auth.signatures import body_hash
@@ -37,6 +38,9 @@ from fissile.services.router.messages.forwarding import HeaderPolicy
 from fissile.services.router.messages.responses import LocalResponses
 from fissile.settings.router import RouterSettings
 
+if TYPE_CHECKING:
+    from fissile.services.router.auth.login import JwtAuthenticator
+
 _NAME = rb"[-.a-z0-9]{1,253}(?::[-.a-z0-9]{1,253})?(?![^/?])"
 _TARGET = re.compile(rb"%b(%b)(?:/(%b))?" % (INTERNAL_PREFIX.encode(), _NAME, _NAME))
 _API = (*PREFIXES, FISSIONS_PREFIX)
@@ -59,6 +63,7 @@ class InternalListener:
     background: Background
     invocations: Invocations
     keys: Keys
+    login: "JwtAuthenticator | None"
 
     def __post_init__(self) -> None:
         self._unsigned = TargetCache(self.backends, "", NO_ORIGINS)
@@ -84,6 +89,8 @@ class InternalListener:
             self.api.take(request)
         elif request.target.startswith(locations.SEGMENT) and (location := locations.parse(path)):
             self.api.take_location(request, location, lambda _namespace: True, None)
+        elif self.login is not None and path == self.login.path and request.method == b"POST":
+            self.login.log_in(request)  # for a tenant's CLI, which reaches no other port
         elif self.settings.internal_auth:
             self.take_signed(request)
         else:

@@ -9,7 +9,7 @@ from fissile.cli.common import versioning
 from fissile.cli.common.calling import send
 from fissile.cli.framework import flags, values
 from fissile.cli.framework.command import Commands, Flag, Invocation
-from fissile.client.calls import Request, headers_of, suffix_of
+from fissile.client.calls import Request, headers_of, parse_header, suffix_of
 from fissile.model.resources.httptrigger import METHODS
 
 commands = Commands(flags.FUNCTION_NAMESPACE)
@@ -22,7 +22,7 @@ commands = Commands(flags.FUNCTION_NAMESPACE)
     versioning.ALIAS,
     versioning.VERSION,
     Flag("method", "The method", values.choice(*METHODS), default="GET"),
-    Flag("header/-H", "NAME:VALUE", values.header, repeat=True),
+    Flag("header/-H", "NAME:VALUE", parse_header, repeat=True),
     Flag("body/-b", "The body"),
     Flag("body-file", "A file to send as the body. `-` is stdin"),
     Flag("query/-q", "KEY=VALUE", repeat=True),

@@ -194,13 +194,14 @@ def _calls(call: Invocation, function: Function) -> Iterator[str]:
 def _history(call: Invocation, name: str) -> tuple[list[str], list[str]]:
     """Its calls in three periods, and its latest failures."""
     from fissile.cli.common import history
+    from fissile.client.inspect.metrics import counts_of
     from fissile.client.invocations import RouterApi
 
     periods = []
     try:
         router = RouterApi(call.api, call.namespace)
         for period, hours in (("hour", 1), ("day", 24), ("week", 168)):
-            for counts in map(history.counts_of, router.statistics(time.time() - hours * 3600, name)):
+            for counts in map(counts_of, router.statistics(time.time() - hours * 3600, name)):
                 latency = f"p50 {history.latency(counts, 0.5)}, p99 {history.latency(counts, 0.99)}"
                 periods.append(f"Last {period}: {counts.calls} calls, {counts.errors} errors, {latency}")
         failed = list(router.invocations(3, function=name, state="failed"))

@@ -1,0 +1,1 @@
+"""What each screen shows and does. A function here takes a Scope and its parameters, and gives a Document."""

@@ -1,0 +1,2 @@
+name: owned
+runtime: python
