@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
+from pulumi.automation import CommandError
 
 from fissile.client.api import Api
 from fissile.client.router import router_client
@@ -15,7 +16,6 @@ from fissile.model.kinds import FUNCTION, HTTP_TRIGGER, SECRET
 from tests.cluster.installed import OTHER_TENANT, VIEWER
 from tests.console import scenarios
 from tests.console.scenarios import ASYNC, ECHO, MARKUP, PASSWORD, button, confirm, go, heading, region, row
-from tests.harness import engine
 from tests.support.console import Console, chromium, inaccessible, signed_in
 
 PROJECT = Path(__file__).parent / "projects" / "owned"
@@ -124,9 +124,9 @@ def test_pulumis_function_says_so_and_warns_before_an_edit(dev, kubeconfigs, pul
         assert dev.api.get(FUNCTION.path(dev.tenant, "owned"))["spec"]["functionTimeout"] == 30
         page.reload()
         expect(heading(page)).to_contain_text("Managed by Pulumi")
-    try:
+    with pytest.raises(CommandError, match='conflict with "fissile"'):
         stack.up(refresh=True)
-        print("UP", dev.api.get(FUNCTION.path(dev.tenant, "owned"))["spec"]["functionTimeout"])
-    except Exception as error:
-        print("FAILED UP", str(error)[-1500:], engine)
+    stack.workspace.env_vars["PULUMI_K8S_ENABLE_PATCH_FORCE"] = "true"
+    stack.up(refresh=True)
+    assert dev.api.get(FUNCTION.path(dev.tenant, "owned"))["spec"]["functionTimeout"] == 20
     stack.destroy()

@@ -85,6 +85,7 @@ def test_a_backlog_starts_consumers_which_drain_it_and_stop(prod, server, caller
     # The operator goes from 0 to 1. Only the autoscaler goes further. Each consumer holds four.
     wait_for(lambda: server.ask("hlen", "jobs:fissile:taken") == ["8"], "two consumers at work", 300)
     assert len(consumers()) == 2
+    wait_for(lambda: api.get(trigger)["status"].get("activity", {}).get("backlog") == 60, "the backlog's count", 90)
     scraper, stranger = callers
     assert "fissile_queue_held_messages" in scraper(consumers()[0], 8080)
     assert stranger(consumers()[0], 8080) is None

@@ -27,7 +27,8 @@ def main():
     if body == "spawn":
         fissile_sdk.spawn(os.environ["SELF"], b"child")
     parts = [request.method, request.args.get("q", ""), request.headers.get("X-Who", ""), body]
-    return "|".join([*parts, os.environ.get("MODE", ""), password]), {"Content-Type": "text/html", "X-Password": password}
+    headers = {"Content-Type": "text/html", "X-Password": password}
+    return "|".join([*parts, os.environ.get("MODE", ""), password]), headers
 """
 
 

@@ -1,6 +1,7 @@
 """Who may use the console's server, and what it does with bad requests."""
 
 import socket
+import time
 from urllib.parse import parse_qs, urlsplit
 
 import httpx
@@ -12,6 +13,7 @@ from fissile.console.operations import READS, WRITES
 from fissile.model.kinds import SECRET
 from tests.console.scenarios import ECHO, PASSWORD, spec_of
 from tests.support.console import Console
+from tests.support.waiting import wait_for
 
 
 @pytest.fixture
@@ -120,6 +122,18 @@ def test_requests_and_replies_are_limited(node, user):
         head = user.build_request("POST", "/api/default/send", headers={"Content-Length": str(4 * 2**20 + 1)}).headers
         raw.sendall(b"POST /api/default/send HTTP/1.1\r\n%b\r\n" % b"".join(b"%b: %b\r\n" % pair for pair in head.raw))
         assert b" 413 " in raw.recv(100)
+
+
+def test_a_log_gives_its_latest_lines_and_a_search_earlier_ones(node, user):
+    node.call(node.function("chatty", "def main():\n    print(*range(10_000), sep='\\n', flush=True)\n    return ''"))
+
+    def read(**query):
+        log = user.get("/api/default/logs", params={"function": "chatty", **query}).json()
+        return [line["text"] for line in log["lines"]], log["isCut"]
+
+    wait_for(lambda: read() == ([str(number) for number in range(9500, 10_000)], True))
+    assert read(search="1000") == (["1000"], False)
+    assert read(since=time.time() + 60) == ([], False)
 
 
 def test_no_operation_gives_a_secrets_value(node, user):

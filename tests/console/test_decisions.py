@@ -2,6 +2,7 @@
 
 import io
 import zipfile
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,6 +11,7 @@ from fissile.client import manifests
 from fissile.client.inspect import code, health
 from fissile.client.inspect.health import Recent
 from fissile.client.inspect.ownership import owner_of
+from fissile.console import documents
 from fissile.console.connection import Memo
 from fissile.console.screens import invocations, settings
 from fissile.console.screens.overview import Totals
@@ -128,6 +130,12 @@ def test_code_is_shown_up_to_its_limits(files, size, fits):
             code.unpacked(content.getvalue())
     with pytest.raises(UserError, match="cannot be read"):
         code.unpacked(content.getvalue()[:40])
+
+
+def test_a_stream_that_goes_on_is_cut(monkeypatch):
+    monkeypatch.setattr(documents, "STREAM_SECONDS", 0)
+    endless = SimpleNamespace(read1=lambda _size: b"data: tick\n\n", status=200, reason="OK", headers={})
+    assert documents.reply_of(endless, str).body == documents.Body("data: tick\n\n", 12, is_cut=True)
 
 
 def test_a_memo_keeps_a_value_until_it_expires_and_no_error():

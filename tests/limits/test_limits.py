@@ -115,6 +115,11 @@ ELSEWHERE = {
     "The build cache of a builder's pod, or those of a node": "builder/test_caches.py::test_a_builders_pod_empties",
     "Provisioned workers of a function": "serving/test_provisioned.py::test_the_limits_of_a_function",
     "Provisioned workers in a namespace": "serving/test_provisioned.py::test_the_limits_of_a_function",
+    "Statistics by `step`": "state/test_contract.py::test_steps_are_aligned_and_whole_and_too_many_are_refused",
+    "A test request": "console/test_access.py::test_requests_and_replies_are_limited",
+    "A reply or a result that is shown": "console/test_access.py::test_requests_and_replies_are_limited",
+    "Code that is shown": "console/test_decisions.py::test_code_is_shown_up_to_its_limits",
+    "Lines of a log that are read at once": "console/test_access.py::test_a_log_gives_its_latest_lines",
 }
 
 

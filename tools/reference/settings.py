@@ -18,6 +18,8 @@ INTRO = f"""# Settings
 
 {NOTICE}
 
+These are a cluster's. A node takes its settings [from variables](../start/install.md#change-a-nodes-settings).
+
 A stack's file holds only what differs from these defaults. A dot in a key is a level of nesting, so
 `pulumi config set --path router.service.type NodePort` and this are the same:
 

@@ -20,7 +20,7 @@ from fissile_pulumi.settings.values import deferred
 CALLER_ROLE = "fissile-caller"
 
 _READING_RULES = [
-    *allow(READ, *kinds.CUSTOM_KINDS, kinds.CONFIG_MAP, kinds.POD, "events"),
+    *allow(READ, *kinds.CUSTOM_KINDS, kinds.CONFIG_MAP, kinds.POD, kinds.QUOTA, "events"),
     *allow("get", kinds.POD, sub="log"),
 ]
 VIEWER_RULES = [*_READING_RULES, *allow("get", kinds.SECRET, names=[invoking.VIEWER_KEY_SECRET])]

@@ -62,7 +62,8 @@ export function OwnerTag({ owner }: { owner: Owner }) {
 }
 
 const UNDOING = {
-  pulumi: "A later `pulumi up` undoes this change, or stops at the conflict. To keep it, change the Pulumi program.",
+  pulumi:
+    "A later `pulumi up` stops at a conflict with this change, or undoes it. Change the Pulumi program instead if you can.",
   spec: "The next `fissile spec apply` undoes this change. To keep it, change the spec file.",
 };
 

@@ -38,7 +38,7 @@ export function PlatformScreen() {
   );
 }
 
-function Services({ platform: { checks, services, notes } }: { platform: Platform }) {
+function Services({ platform: { checks, services } }: { platform: Platform }) {
   return (
     <Section title="Services">
       <Table
@@ -55,7 +55,6 @@ function Services({ platform: { checks, services, notes } }: { platform: Platfor
           { title: "Detail", kind: "wide", cell: (one) => <Prose text={one.detail} /> },
         ]}
       />
-      <Notes notes={notes.services} />
       {services.length > 0 && (
         <Table
           label="Deployments"

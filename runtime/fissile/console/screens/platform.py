@@ -2,8 +2,10 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 from fissile import __version__
+from fissile.base.errors import UserError
 from fissile.base.units import parse_quantity
 from fissile.client.inspect import checks, metrics
 from fissile.client.packaging.storage import Storage
@@ -68,13 +70,13 @@ class Platform(Document):
 def read(scope: Scope, _: Nothing) -> Platform:
     scope.prefetch(ENVIRONMENT, FUNCTION)
     api, install = scope.api, find_install(scope.api)
-    notes: dict[str, list[str]] = {"services": [], "memory": [], "storage": []}
+    notes: dict[str, list[str]] = {"memory": [], "storage": []}
     every = checks.of_target(api, scope.namespace)
     del every["resources"]  # it lists every object
     services, memory, stored = list[Service](), None, Stored()
     with ThreadPoolExecutor(len(every)) as threads:
         outcomes = threads.map(checks.outcome, every.values())
-        with optional(notes["services"], "The platform's own pods are not shown."):
+        with suppress(UserError):  # a check says why
             sizes = checks.services(api, install.namespace) if api.target.is_cluster else {}
             services = [Service(name=name, available=have, wanted=want) for name, (have, want) in sizes.items()]
         with optional(notes["memory"], "The budget is not shown."):
