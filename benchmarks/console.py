@@ -50,7 +50,7 @@ def run(node: Node, options: Options) -> Iterator[Figure]:
         "Triggers": "/triggers",
         "Platform": "/platform",
     }
-    first, later, closed, opened = defaultdict(list), defaultdict(list), [], []
+    first, later, counted, closed, opened = defaultdict(list), defaultdict(list), [], [], []
     with chromium() as browser:
         for _ in range(options.runs):
             for title, path in screens.items():
@@ -62,9 +62,13 @@ def run(node: Node, options: Options) -> Iterator[Figure]:
                         go()
                         has_loaded(page)
                         times[title].append((time.perf_counter() - began) * 1000)
+                        if times is first and not path:
+                            page.wait_for_selector(".sparkline")
+                            counted.append((time.perf_counter() - began) * 1000)
         for title in screens:
             notes = f"{min(later[title]):,.0f} to {max(later[title]):,.0f} ms on a reload"
             yield Figure(title, first[title], "ms", at_most=GOAL_MS, notes=notes)
+        yield Figure("The overview's last hour of calls, which follows its health", counted, "ms")
         measure(warm, 20, 1)
         for _ in range(max(options.runs, 5)):
             closed.append(measure(warm, 20, LOAD_SECONDS))

@@ -6,6 +6,8 @@ import type { Failure, Reads, Rights, Writes } from "./types";
 const KEY = "key";
 const RETRY_MS = 2000;
 
+type Interval = number | (() => number); // seconds, and 0 for no polling
+
 export class ApiError extends Error {
   constructor(
     readonly kind: Failure["cause"],
@@ -55,14 +57,15 @@ export function read<N extends keyof Reads>(
 }
 
 /** After an error it tries again, even where it would not poll. */
-export function polling(seconds: number) {
-  return (query: { state: { error: unknown } }) => (query.state.error ? RETRY_MS : seconds * 1000 || false);
+export function polling(seconds: Interval) {
+  return (query: { state: { error: unknown } }) =>
+    query.state.error ? RETRY_MS : (typeof seconds === "number" ? seconds : seconds()) * 1000 || false;
 }
 
 export function useRead<N extends keyof Reads>(
   name: N,
   given: Reads[N]["takes"],
-  seconds: number,
+  seconds: Interval,
   options: { enabled?: boolean; keepsPrevious?: boolean } = {},
 ) {
   const namespace = useNamespace();

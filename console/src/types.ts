@@ -49,6 +49,7 @@ export interface FailingTrigger {
 export interface Overview {
   functions: Array<FunctionRow>;
   totals: Totals | null;
+  isCounting: boolean;
   triggers: Array<FailingTrigger>;
   notes: Array<string>;
 }
@@ -335,6 +336,7 @@ export interface Log {
 export interface CallQuery {
   function: string;
   call: string;
+  created?: number;
   started?: number;
   ended?: number;
 }

@@ -11,7 +11,7 @@ from fissile.client import manifests
 from fissile.client.inspect import code, health
 from fissile.client.inspect.health import Recent
 from fissile.client.inspect.ownership import owner_of
-from fissile.console import documents
+from fissile.console import activity, documents
 from fissile.console.connection import Memo
 from fissile.console.screens import invocations, settings
 from fissile.console.screens.overview import Totals
@@ -144,3 +144,25 @@ def test_a_memo_keeps_a_value_until_it_expires_and_no_error():
         memo.get("a", 1000, lambda: 1 / 0)
     assert [memo.get("a", 1000, lambda one=one: one) for one in (1, 2)] == [1, 1]
     assert [memo.get("b", 0, lambda one=one: one) for one in (1, 2)] == [1, 2]
+
+
+def test_a_busy_namespace_gets_its_health_first_and_then_only_the_newest_steps_again(monkeypatch):
+    clock, asked = SimpleNamespace(time=lambda: now), []
+    monkeypatch.setattr(activity, "time", clock)
+
+    def statistics(since, step):
+        asked.append((now - since) // 60)
+        minutes = range(since, now + 1, step)
+        return [
+            Statistics(namespace="", function=str(n), minute=at, errors=0, seconds=0, buckets=[1])
+            for at in minutes
+            for n in range(300)
+        ]
+
+    reader, seen = activity._Reader(), []
+    for later in (0, 0, 1, 200, 400):
+        now = 180_000_000 + later
+        found = reader.read(SimpleNamespace(statistics=statistics, counts=list))
+        seen.append((found.is_whole, len(found.steps["0"])))
+    assert seen == [(False, 5), *[(True, 20)] * 4]
+    assert asked == [12, 57, 6, 57]

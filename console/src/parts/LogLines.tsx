@@ -93,9 +93,9 @@ export function LogLines({ lines, ...options }: Options & { lines: Line[] }) {
 }
 
 export function CallLog(query: CallQuery) {
-  const isSettled = query.ended && Date.now() / 1000 - query.ended > SETTLED_SECONDS;
+  const seconds = () => (query.ended && Date.now() / 1000 - query.ended > SETTLED_SECONDS ? 15 : query.created ? 1 : 3);
   return (
-    <Loaded query={useRead("call-logs", query, isSettled ? 15 : 1.5, { keepsPrevious: true })}>
+    <Loaded query={useRead("call-logs", query, seconds, { keepsPrevious: true })}>
       {({ lines, notes, isCut }) => (
         <>
           <Notes notes={notes} />

@@ -68,6 +68,7 @@ export function OutcomeView({ outcome }: { outcome: Outcome }) {
         <CallLog
           function={outcome.function}
           call={requestId}
+          created={started}
           started={started}
           ended={invocation ? 0 : started + seconds}
         />

@@ -121,6 +121,7 @@ function Details({ detail }: { detail: Detail }) {
           <CallLog
             function={row.function}
             call={detail.logId}
+            created={row.created}
             started={attempts.at(-1)?.started}
             ended={detail.finished ?? 0}
           />

@@ -1,3 +1,4 @@
+import { useEffect } from "preact/hooks";
 import { Link } from "wouter-preact";
 import { useRead, useSession } from "../api";
 import { targetFlags } from "../commands";
@@ -30,10 +31,14 @@ function sorted(rows: FunctionRow[], by: string): FunctionRow[] {
 }
 
 export function OverviewScreen() {
+  const query = useRead("overview", {}, 5);
+  useEffect(() => {
+    if (query.data?.isCounting) query.refetch();
+  }, [query.data]);
   return (
     <>
       <Heading title="Overview" />
-      <Loaded query={useRead("overview", {}, 5)}>
+      <Loaded query={query}>
         {(overview) =>
           overview.functions.length ? (
             <>
@@ -65,7 +70,9 @@ function FirstFunction() {
   );
 }
 
-function Summary({ overview: { functions, totals } }: { overview: Overview }) {
+function Summary({ overview }: { overview: Overview }) {
+  const { functions, isCounting } = overview;
+  const totals = isCounting ? null : overview.totals;
   const sum = (of: (row: FunctionRow) => number) => functions.reduce((all, row) => all + of(row), 0);
   const queued = sum((row) => row.queued);
   return (
@@ -76,7 +83,11 @@ function Summary({ overview: { functions, totals } }: { overview: Overview }) {
           count(sum((row) => Number(row.health === "healthy"))),
           `of ${plural(functions.length, "function")}`,
         ],
-        ["Calls, last hour", totals ? count(totals.calls) : NONE, queued ? `${count(queued)} queued` : ""],
+        [
+          "Calls, last hour",
+          totals ? count(totals.calls) : NONE,
+          isCounting ? "Counting…" : queued ? `${count(queued)} queued` : "",
+        ],
         ["Errors", totals ? count(totals.errors) : NONE, totals?.calls ? percent(totals.errors, totals.calls) : ""],
         ["Latency, p99", latency(totals?.p99 ?? null), totals?.p50 ? `p50 ${latency(totals.p50)}` : ""],
         ["Workers", count(sum((row) => row.workers))],
@@ -122,7 +133,7 @@ function Attention({ overview: { functions, triggers } }: { overview: Overview }
   );
 }
 
-function Functions({ overview: { functions, totals } }: { overview: Overview }) {
+function Functions({ overview: { functions, totals, isCounting } }: { overview: Overview }) {
   const href = useHref();
   const [{ search = "", sort = "health", reverse, page }, change] = useFilters();
   const wanted = search.trim().toLowerCase();
@@ -134,7 +145,7 @@ function Functions({ overview: { functions, totals } }: { overview: Overview }) 
     order: by !== sort ? undefined : (by === "name") === !reverse ? "ascending" : "descending",
     onClick: () => change({ sort: by, reverse: by === sort && !reverse ? "1" : "", page: "" }),
   });
-  const hasCalls = totals !== null;
+  const hasCalls = totals !== null && !isCounting;
   return (
     <Section
       title="Functions"

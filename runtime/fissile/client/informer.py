@@ -16,6 +16,7 @@ from fissile.model.kinds import Kind
 from fissile.model.schema.fields import Json, R
 
 WATCH_SECONDS = 60  # and one that nobody has read during a whole watch ends
+PAUSE_SECONDS = 0.2  # should a proxy end every watch at once
 
 
 class Cached(NamedTuple, Generic[R]):
@@ -51,6 +52,7 @@ class Informer(Generic[R]):
             version = pager.resource_version
             while time.monotonic() - self._read_at < WATCH_SECONDS:
                 version = self._watch(version)
+                time.sleep(PAUSE_SECONDS)
         except Expired:
             pass  # the next one lists again
         except UserError as error:

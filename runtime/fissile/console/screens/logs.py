@@ -1,16 +1,18 @@
 """Logs. The page asks again and again for what is new, so it needs no stream and survives any restart."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Annotated
 
 from msgspec import Meta
 
+from fissile.base.errors import UserError
 from fissile.client.informer import Cached
 from fissile.client.inspect import logs
 from fissile.console import activity
 from fissile.console.connection import Scope
-from fissile.console.documents import Document, optional
+from fissile.console.documents import Document
 from fissile.console.masking import mask_for
 from fissile.model import names
 from fissile.model.kinds import FUNCTION
@@ -23,6 +25,7 @@ SHOWN_LINES = 500
 MERGED_FUNCTIONS = 10
 LATE_SECONDS = 3  # by which one worker's line may arrive after another's
 CLOCK_SECONDS = 2  # between a router's clock and a worker's
+SKEW_SECONDS = 600  # and this machine's
 
 Time = Annotated[float, Meta(ge=0, le=4e9)]
 
@@ -36,7 +39,8 @@ class Query(Document):
 class CallQuery(Document):
     function: str
     call: Annotated[str, Meta(pattern=REQUEST_ID)]
-    started: Time = 0
+    created: Time = 0  # if it is known, no earlier line is read
+    started: Time = 0  # its last attempt
     ended: Time = 0  # 0 while it may still print
 
 
@@ -78,8 +82,8 @@ def read(scope: Scope, query: Query) -> Log:
 
 def read_call(scope: Scope, query: CallQuery) -> Log:
     notes: list[str] = []
-    function = scope.function(query.function)
-    found = _lines(scope, notes, MAX_ENTRIES, function, request_id=query.call)
+    function, earliest = scope.function(query.function), int(max(query.created - SKEW_SECONDS, 0)) * 10**9
+    found = _lines(scope, notes, MAX_ENTRIES, function, request_id=query.call, since=earliest)
     if not found and query.started:
         since, until = (
             int((at + margin) * 1e9) for at, margin in ((query.started, -0.1), (query.ended, CLOCK_SECONDS))
@@ -112,13 +116,13 @@ def _most_active(scope: Scope, notes: list[str]) -> list[Cached[Function]]:
     if len(functions) <= MERGED_FUNCTIONS:
         return functions
     notes.append(f"These are the lines of the {MERGED_FUNCTIONS} most active functions. Choose one to see any other.")
-    lately = activity.Activity()
-    with optional([], ""):
-        lately = activity.of_namespace(scope)
+    calls = {}
+    with suppress(UserError):
+        calls = activity.recent_calls(scope)
     running = {pod["metadata"].get("labels", {}).get(names.FUNCTION_UID) for pod in scope.workers()}
 
     def rank(function: Cached[Function]) -> tuple[object, ...]:
         metadata = function.view.metadata
-        return metadata.uid in running, lately.recent(metadata.name).calls, metadata.creation_timestamp
+        return metadata.uid in running, calls.get(metadata.name, 0), metadata.creation_timestamp
 
     return sorted(functions, key=rank)[-MERGED_FUNCTIONS:]

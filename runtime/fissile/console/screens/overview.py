@@ -56,6 +56,7 @@ class FailingTrigger(Document):
 class Overview(Document):
     functions: list[FunctionRow]
     totals: Totals | None  # None if the history cannot be read
+    is_counting: bool  # the health is known, and the next reading has the calls
     triggers: list[FailingTrigger]
     notes: list[str]
 
@@ -78,6 +79,7 @@ def read(scope: Scope, _: Nothing) -> Overview:
     return Overview(
         functions=[_row(function, lately, counted) for _, function in scope.all(FUNCTION)],
         totals=Totals.of(*(one for each in lately.steps.values() for one in each)) if lately.start else None,
+        is_counting=bool(lately.start) and not lately.is_whole,
         triggers=triggers,
         notes=notes,
     )
