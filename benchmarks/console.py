@@ -50,7 +50,8 @@ def run(node: Node, options: Options) -> Iterator[Figure]:
         "Triggers": "/triggers",
         "Platform": "/platform",
     }
-    first, later, counted, closed, opened = defaultdict(list), defaultdict(list), [], [], []
+    first, later, counted = defaultdict(list), defaultdict(list), []
+    closed, opening, opened = [], [], []
     with chromium() as browser:
         for _ in range(options.runs):
             for title, path in screens.items():
@@ -73,9 +74,11 @@ def run(node: Node, options: Options) -> Iterator[Figure]:
         for _ in range(max(options.runs, 5)):
             closed.append(measure(warm, 20, LOAD_SECONDS))
             with Console(node.variables) as console, signed_in(browser, console) as page:
-                has_loaded(page)
+                opening.append(measure(warm, 20, LOAD_SECONDS))
+                page.wait_for_selector(".sparkline")
                 opened.append(measure(warm, 20, LOAD_SECONDS))
     yield (baseline := rate("No console", closed))
+    yield rate("In the 10 s after the overview opens", opening, baseline)
     figure = rate("With the overview open", opened, baseline, SHARE_OF_CLOSED)
     figure.is_headline = False
     yield figure

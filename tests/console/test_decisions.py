@@ -146,23 +146,29 @@ def test_a_memo_keeps_a_value_until_it_expires_and_no_error():
     assert [memo.get("b", 0, lambda one=one: one) for one in (1, 2)] == [1, 2]
 
 
-def test_a_busy_namespace_gets_its_health_first_and_then_only_the_newest_steps_again(monkeypatch):
-    clock, asked = SimpleNamespace(time=lambda: now), []
-    monkeypatch.setattr(activity, "time", clock)
+@pytest.mark.parametrize(
+    ("functions", "readings"),
+    [
+        (3, [(0, True, [5, 15]), (1, True, []), (100, True, [1]), (200, True, [2]), (900, True, [5, 15])]),
+        (300, [(0, False, [5]), (0, True, [2, *[1] * 15]), (200, True, [3]), (900, False, [5])]),
+    ],
+)
+def test_which_steps_are_read(monkeypatch, functions, readings):
+    """Each reading has its time, whether it gives the whole hour, and the steps in each of its requests."""
+    monkeypatch.setattr(activity, "time", SimpleNamespace(time=lambda: now))
 
-    def statistics(since, step):
-        asked.append((now - since) // 60)
-        minutes = range(since, now + 1, step)
+    def statistics(since, step, until=0):
+        asked.append(len(steps := range(since, until or now + 1, step)))
         return [
-            Statistics(namespace="", function=str(n), minute=at, errors=0, seconds=0, buckets=[1])
-            for at in minutes
-            for n in range(300)
+            Statistics(namespace="", function=str(name), minute=at, errors=0, seconds=0, buckets=[1])
+            for at in steps
+            for name in range(functions)
         ]
 
-    reader, seen = activity._Reader(), []
-    for later in (0, 0, 1, 200, 400):
-        now = 180_000_000 + later
+    reader = activity._Reader()
+    for later, is_whole, requests in readings:
+        now, asked = 180_000_030 + 30 * (functions == 3) + later, []
         found = reader.read(SimpleNamespace(statistics=statistics, counts=list))
-        seen.append((found.is_whole, len(found.steps["0"])))
-    assert seen == [(False, 5), *[(True, 20)] * 4]
-    assert asked == [12, 57, 6, 57]
+        minutes = sorted(one.minute for one in found.steps["0"])
+        assert (found.is_whole, asked) == (is_whole, requests)
+        assert minutes == list(range(found.start, now + 1, activity.STEP))[0 if is_whole else -5 :]

@@ -216,6 +216,7 @@ class TestContract:
 
         whole = [("a", 180, 4), ("a", 720, 2), ("b", 180, 4), ("b", 720, 2)]
         assert [await read(), await read(most_rows=4, most_minutes=12)] == [whole, whole]
+        assert [await read(until=730), await read(until=730, function="b")] == [whole[::2], whole[2:3]]
         assert [await read(most_rows=3), await read(most_minutes=11)] == [None, None]
         assert [await read(function="b"), await read(since=900), len(await read(namespace=""))] == [whole[2:], [], 6]
 

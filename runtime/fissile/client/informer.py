@@ -29,25 +29,34 @@ class Informer(Generic[R]):
 
     def __init__(self, api: Api, kind: Kind[R], namespace: str) -> None:
         self._api, self._kind, self._namespace = api, kind, namespace
-        self._objects: dict[str, Cached[R]] = {}
+        self._objects: dict[str, Json] = {}
+        self._parsed: dict[str, Cached[R]] = {}
         self._listed, self._read_at = threading.Event(), time.monotonic()
         self._error: UserError | None = None
         self.has_ended = False
         threading.Thread(target=self._run, name=f"watch {kind.plural}", daemon=True).start()
 
     def all(self) -> list[Cached[R]]:
-        """By name. Raises the error that ended it."""
+        """As `raw`, with typed views. Each version of an object is parsed once."""
+        before, parsed = self._parsed, {}
+        for name, raw in self.raw().items():
+            known = before.get(name)
+            parsed[name] = known if known and known.raw is raw else Cached(raw, view(self._kind, raw))
+        self._parsed = parsed
+        return list(parsed.values())
+
+    def raw(self) -> dict[str, Json]:
+        """By name, and in that order. Raises the error that ended it."""
         self._read_at = time.monotonic()
         self._listed.wait()
         if self._error:
             raise self._error
-        return [one for _, one in sorted(self._objects.copy().items())]
+        return dict(sorted(self._objects.copy().items()))
 
     def _run(self) -> None:
         try:
             pager = self._api.pages(self._kind, self._namespace)
-            for raw in pager.items:
-                self._put(raw)
+            self._objects = {raw["metadata"]["name"]: raw for raw in pager.items}
             self._listed.set()
             version = pager.resource_version
             while time.monotonic() - self._read_at < WATCH_SECONDS:
@@ -76,11 +85,8 @@ class Informer(Generic[R]):
                 if event["type"] == "DELETED":
                     self._objects.pop(metadata["name"], None)
                 elif event["type"] != "BOOKMARK":
-                    self._put(event["object"])
+                    self._objects[metadata["name"]] = event["object"]
         return version
-
-    def _put(self, raw: Json) -> None:
-        self._objects[raw["metadata"]["name"]] = Cached(raw, view(self._kind, raw))
 
 
 class Informers:

@@ -99,9 +99,10 @@ class RouterApi:
     def counts(self) -> list[Count]:
         return self.ask(list[Count], "GET", "/v1/counts")
 
-    def statistics(self, since: float, function: str = "", *, step: int = 0) -> list[Statistics]:
+    def statistics(self, since: float, function: str = "", *, step: int = 0, until: int = 0) -> list[Statistics]:
         """Each function's total, or its calls in each `step` of so many seconds, which is a multiple of 60."""
-        return self.ask(list[Statistics], "GET", "/v1/statistics", since=int(since), function=function, step=step)
+        query = {"since": int(since), "function": function, "step": step, "until": until}
+        return self.ask(list[Statistics], "GET", "/v1/statistics", **query)
 
 
 def invocation_path(text: str) -> str:

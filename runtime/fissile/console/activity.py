@@ -14,7 +14,6 @@ from fissile.protocol.invocations import Count, Description, Statistics
 STEP, STEPS = 180, 20
 RECENT_STEPS = RECENT_MINUTES * 60 // STEP
 FRESH_SECONDS = 2
-REREAD_SECONDS = 300  # a router that had lost its database writes its minutes late
 KEPT_SECONDS = 86400
 QUICK_ROWS = 1000
 
@@ -39,32 +38,42 @@ class _Reader:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._last, self._rows = Activity(), list[Statistics]()
-        self._read_at = self._whole_at = 0.0
+        self._read_at = 0.0  # or 0 for starting afresh
 
     def read(self, router: RouterApi) -> Activity:
         with self._lock:
-            now = time.time()
-            if not self._last.start:
-                self._read_since(router, _start(RECENT_STEPS), now)
-                if len(self._rows) > QUICK_ROWS:
-                    return self._last  # which is enough for health, and has taken a quarter of the time
-            if now - self._whole_at > REREAD_SECONDS:
-                self._read_since(router, _start(STEPS), now)
-            elif now - self._read_at > FRESH_SECONDS:
-                self._read_since(router, int(self._read_at - 60) // STEP * STEP, now)
+            now, before = time.time(), self._read_at
+            if self._last.is_whole and now - before < FRESH_SECONDS:
+                return self._last
+            # After a failure, a router that had lost its database may write any minute late.
+            self._read_at, is_first = 0, now - before > RECENT_MINUTES * 60 / 2
+            since = _start(RECENT_STEPS) if is_first else int(before - 60) // STEP * STEP
+            kept = [] if is_first else [one for one in self._rows if one.minute < since]
+            self._rows = kept + router.statistics(since, step=STEP)
+            is_whole = self._last.is_whole and not is_first
+            # Health needs only the recent steps, so a busy namespace gets those first.
+            if not is_whole and not (is_first and len(self._rows) > QUICK_ROWS):
+                self._rows, is_whole = self._earlier(router) + self._rows, True
+            self._last = _grouped(self._rows, router.counts(), is_whole)
+            self._rows, self._read_at = [one for one in self._rows if one.minute >= self._last.start], now
             return self._last
 
-    def _read_since(self, router: RouterApi, since: int, now: float) -> None:
-        start, fresh, counts = _start(STEPS), router.statistics(since, step=STEP), router.counts()
-        self._rows = [
-            one for one in (*(old for old in self._rows if old.minute < since), *fresh) if one.minute >= start
-        ]
-        self._read_at, self._whole_at = now, now if since <= _start(STEPS) else self._whole_at
-        self._last = Activity(start, bool(self._whole_at), defaultdict(list), defaultdict(list))
-        for row in self._rows:
-            self._last.steps[row.function].append(row)
-        for count in counts:
-            self._last.counts[count.function].append(count)
+    def _earlier(self, router: RouterApi) -> list[Statistics]:
+        """A step at a time where there are many rows, as one large reading would hold up the router's calls."""
+        start, end = _start(STEPS), min((one.minute for one in self._rows), default=_start(RECENT_STEPS))
+        size = STEP if len(self._rows) > QUICK_ROWS else STEP * STEPS
+        parts = (router.statistics(at, step=STEP, until=min(at + size, end)) for at in range(start, end, size))
+        return [row for part in parts for row in part]
+
+
+def _grouped(rows: list[Statistics], counts: list[Count], is_whole: bool) -> Activity:
+    activity = Activity(_start(STEPS), is_whole, defaultdict(list), defaultdict(list))
+    for row in rows:
+        if row.minute >= activity.start:
+            activity.steps[row.function].append(row)
+    for count in counts:
+        activity.counts[count.function].append(count)
+    return activity
 
 
 def of_namespace(scope: Scope) -> Activity:

@@ -60,6 +60,10 @@ class Scope(NamedTuple):
     def all(self, kind: Kind[R]) -> list[Cached[R]]:
         return self.informers.get(kind, self.namespace).all()
 
+    def raw(self, kind: Kind[Any]) -> dict[str, Json]:
+        """Parsing a thousand objects takes a tenth of a second."""
+        return self.informers.get(kind, self.namespace).raw()
+
     def prefetch(self, *kinds: Kind[Any]) -> None:
         """So that their first lists are read side by side."""
         for kind in kinds:
@@ -68,7 +72,7 @@ class Scope(NamedTuple):
     def workers(self) -> list[Json]:
         """A node's cannot be watched."""
         is_cluster = self.api.target.is_cluster
-        return [one.raw for one in self.all(POD)] if is_cluster else self.api.list(POD, self.namespace)
+        return list(self.raw(POD).values()) if is_cluster else self.api.list(POD, self.namespace)
 
     def function(self, name: str) -> Cached[Function]:
         """From the target itself, so that it has the user's last edit."""

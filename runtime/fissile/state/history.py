@@ -13,6 +13,7 @@ from fissile.state.schema import INDEXED_WHERE
 OF_GROUP = "namespace = $1 AND function = $2 AND kind = $3 AND state = $4"
 
 _GROUPS_AT_ONCE = 16
+_FOR_EVER = 2**62
 _BUCKETS = [f"bucket{index}" for index in range(len(BUCKETS) + 1)]
 _MEASURES = ["errors", "seconds", *_BUCKETS]
 
@@ -210,16 +211,16 @@ class ReadSteps(Operation[list[Statistics] | None], kw_only=True):
     function: str = ""
     since: int
     step: int
+    until: int = _FOR_EVER  # no step that holds it, or a later one, is read
     most_rows: int = MAX_STEPS
     most_minutes: int = MAX_STEPPED_MINUTES
 
     def steps(self) -> Steps[list[Statistics] | None]:
-        text, values, _ = chosen = yield from _minutes(
-            self.namespace, self.function, self.since // self.step * self.step
-        )
+        since, until = (at // self.step * self.step for at in (self.since, self.until))
+        text, values, _ = chosen = yield from _minutes(self.namespace, self.function, since, until)
         # Counting in the index takes a small part of the time that adding up does.
         ((minutes,),) = yield sql(
-            f"SELECT count(*) FROM (SELECT 1 {text} LIMIT $4) AS m", *values, self.most_minutes + 1
+            f"SELECT count(*) FROM (SELECT 1 {text} LIMIT $5) AS m", *values, self.most_minutes + 1
         )
         if minutes > self.most_minutes:
             return None
@@ -227,7 +228,7 @@ class ReadSteps(Operation[list[Statistics] | None], kw_only=True):
             # Without `errors`, the primary key would hold every column, and be searched for the namespace's whole week.
             ((rows,),) = yield sql(
                 f"""SELECT count(*) FROM (
-                    SELECT DISTINCT minute / $4, function, namespace {text} AND errors >= 0 LIMIT $5
+                    SELECT DISTINCT minute / $5, function, namespace {text} AND errors >= 0 LIMIT $6
                 ) AS m""",
                 *(*values, self.step, self.most_rows + 1),
             )
@@ -236,13 +237,15 @@ class ReadSteps(Operation[list[Statistics] | None], kw_only=True):
         return (yield from _add_up(chosen, self.step))
 
 
-def _minutes(namespace: str, function: str, since: int) -> Steps[Statement]:
-    """The FROM and WHERE that read no other rows, with three values."""
+def _minutes(namespace: str, function: str, since: int, until: int = _FOR_EVER) -> Steps[Statement]:
+    """The FROM and WHERE that read no other rows, with four values."""
     if function:
-        which = "namespace = $1 AND function = $2 AND minute >= $3"
-        return sql(f"FROM fissile_minutes WHERE {which}", namespace, function, since)
+        which = "namespace = $1 AND function = $2 AND minute >= $3 AND minute < $4"
+        return sql(f"FROM fissile_minutes WHERE {which}", namespace, function, since, until)
     if not namespace:
-        return sql("FROM fissile_minutes WHERE $1 = '' AND $2 = '' AND minute >= $3", "", "", since)
+        return sql(
+            "FROM fissile_minutes WHERE $1 = '' AND $2 = '' AND minute >= $3 AND minute < $4", "", "", since, until
+        )
     # The index begins with the minute, so naming each one skips other namespaces' entries.
     rows = yield sql(
         """WITH RECURSIVE each (start) AS (
@@ -252,17 +255,17 @@ def _minutes(namespace: str, function: str, since: int) -> Steps[Statement]:
         ) SELECT start FROM each WHERE start IS NOT NULL""",
         since,
     )
-    which = "namespace = $1 AND $2 = '' AND minute = ANY($3)"
-    return sql(f"FROM fissile_minutes WHERE {which}", namespace, "", [row[0] for row in rows])
+    which = "namespace = $1 AND $2 = '' AND minute = ANY($3) AND $4 = ''"
+    return sql(f"FROM fissile_minutes WHERE {which}", namespace, "", [row[0] for row in rows if row[0] < until], "")
 
 
 def _add_up(chosen: Statement, step: int) -> Steps[list[Statistics]]:
     buckets = ", ".join(f"CAST(sum({name}) AS BIGINT)" for name in _BUCKETS)
     # The step comes first, or the primary key's order would tempt the planner to read the namespace's whole week.
     rows = yield sql(
-        f"""SELECT minute / $4, namespace, function, min(minute), CAST(sum(errors) AS BIGINT), sum(seconds), {buckets}
+        f"""SELECT minute / $5, namespace, function, min(minute), CAST(sum(errors) AS BIGINT), sum(seconds), {buckets}
         {chosen.text} GROUP BY 1, 2, 3""",
-        *(*chosen.values, step or 2**62),
+        *(*chosen.values, step or _FOR_EVER),
     )
     found = [
         Statistics(

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, structs
 
+from fissile.client.api import view
 from fissile.client.invocations import invocation_path
 from fissile.console.connection import Scope
 from fissile.console.documents import Body, Document, Mask, Nothing, Reply, body_of, optional, reply_of
@@ -146,9 +147,9 @@ def retry_all(scope: Scope, asked: Matching) -> Retried:
 def rows_of(scope: Scope, found: list[Description]) -> list[Row]:
     @cache
     def mask_of(name: str) -> Mask:
-        return mask_for(scope, functions.get(name))
+        return mask_for(scope, view(FUNCTION, functions[name]) if name in functions else None)
 
-    functions = {one.metadata.name: one for _, one in scope.all(FUNCTION)} if found else {}
+    functions = scope.raw(FUNCTION) if found else {}
     return [_row(one, mask_of(one.function)) for one in found]
 
 

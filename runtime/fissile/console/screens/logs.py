@@ -8,13 +8,13 @@ from typing import Annotated
 from msgspec import Meta
 
 from fissile.base.errors import UserError
+from fissile.client.api import view
 from fissile.client.informer import Cached
 from fissile.client.inspect import logs
 from fissile.console import activity
 from fissile.console.connection import Scope
 from fissile.console.documents import Document
 from fissile.console.masking import mask_for
-from fissile.model import names
 from fissile.model.kinds import FUNCTION
 from fissile.model.resources.function import Function
 from fissile.protocol.log_lines.calls import log_id_in
@@ -112,17 +112,11 @@ def _lines(scope: Scope, notes: list[str], depth: int, function: Cached[Function
 
 
 def _most_active(scope: Scope, notes: list[str]) -> list[Cached[Function]]:
-    functions = scope.all(FUNCTION)
-    if len(functions) <= MERGED_FUNCTIONS:
-        return functions
-    notes.append(f"These are the lines of the {MERGED_FUNCTIONS} most active functions. Choose one to see any other.")
-    calls = {}
-    with suppress(UserError):
-        calls = activity.recent_calls(scope)
-    running = {pod["metadata"].get("labels", {}).get(names.FUNCTION_UID) for pod in scope.workers()}
-
-    def rank(function: Cached[Function]) -> tuple[object, ...]:
-        metadata = function.view.metadata
-        return metadata.uid in running, calls.get(metadata.name, 0), metadata.creation_timestamp
-
-    return sorted(functions, key=rank)[-MERGED_FUNCTIONS:]
+    functions = list(scope.raw(FUNCTION).values())
+    if len(functions) > MERGED_FUNCTIONS:
+        notes.append(f"These lines are of the {MERGED_FUNCTIONS} most active functions. Choose one to see any other.")
+        calls = {}
+        with suppress(UserError):
+            calls = activity.recent_calls(scope)
+        functions.sort(key=lambda raw: (calls.get(raw["metadata"]["name"], 0), raw["metadata"]["creationTimestamp"]))
+    return [Cached(raw, view(FUNCTION, raw)) for raw in functions[-MERGED_FUNCTIONS:]]

@@ -86,7 +86,7 @@ def read(scope: Scope, _: Nothing) -> Overview:
 
 
 def function_names(scope: Scope, _: Nothing) -> Names:
-    return Names(names=[one.metadata.name for _, one in scope.all(FUNCTION)])
+    return Names(names=list(scope.raw(FUNCTION)))
 
 
 def runtime_of(function: Function) -> str:

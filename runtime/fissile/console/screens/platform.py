@@ -121,7 +121,7 @@ def _quota(scope: Scope) -> Memory | None:
 
 
 def _pools(scope: Scope) -> list[Pool]:
-    functions = Counter(one.spec.environment.name for _, one in scope.all(FUNCTION))
+    functions = Counter(raw["spec"]["environment"].get("name") for raw in scope.raw(FUNCTION).values())
     labels = [pod["metadata"].get("labels", {}) for pod in scope.workers() if is_serving(pod)]
     workers = Counter((one.get(names.ENVIRONMENT_UID), names.FUNCTION_UID in one) for one in labels)
     return [

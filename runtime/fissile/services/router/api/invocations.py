@@ -228,7 +228,8 @@ class InvocationsApi:
         if not step:
             totals = ReadMinutes(namespace=namespace, function=function, since=since, by_minute=by_minute)
             return document(await state.run(totals))
-        reading = ReadSteps(namespace=namespace, function=function, since=since, step=int(step))
+        until = int(request.number("until", 1e15))
+        reading = ReadSteps(namespace=namespace, function=function, since=since, until=until, step=int(step))
         if (found := await state.run(reading)) is None:
             limits = f"{reading.most_rows} rows, or add up over {reading.most_minutes} stored minutes"
             raise ApiError(400, "too_many_rows", f"that would give over {limits}; ask for less time or one `function`")
