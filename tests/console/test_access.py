@@ -158,7 +158,9 @@ def test_no_operation_gives_a_secrets_value(node, user):
     assert PASSWORD in node.logs("leaky")
     assert [path for path, text in replies.items() if PASSWORD in text] == []
     assert sum("***" in text for text in replies.values()) == 7
-    assert ["***" in one.text and PASSWORD not in one.text for one in sent[1:2]] == [True]
+    assert "***" in sent[1].text and PASSWORD not in sent[1].text
+    user.post("/api/default/edit", json={"name": "leaky", "variables": {"PASSWORD": None}}).raise_for_status()
+    assert PASSWORD not in user.get("/api/default/logs?function=leaky").raise_for_status().text
 
 
 def test_a_port_that_is_taken_is_refused_unless_it_is_the_usual_one(node, console, fissile, monkeypatch):

@@ -1,7 +1,7 @@
 """Async calls, timer runs and failed calls: the list, one in detail, and retrying or cancelling."""
 
 import time
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated
 
 from msgspec import Meta, structs
@@ -145,12 +145,13 @@ def retry_all(scope: Scope, asked: Matching) -> Retried:
 
 
 def rows_of(scope: Scope, found: list[Description]) -> list[Row]:
-    @cache
     def mask_of(name: str) -> Mask:
         return mask_for(scope, view(FUNCTION, functions[name]) if name in functions else None)
 
-    functions = scope.raw(FUNCTION) if found else {}
-    return [_row(one, mask_of(one.function)) for one in found]
+    functions, names = scope.raw(FUNCTION) if found else {}, list({one.function for one in found})
+    with ThreadPoolExecutor(8) as threads:  # each may ask the target for Secrets
+        masks = dict(zip(names, threads.map(mask_of, names), strict=True))
+    return [_row(one, masks[one.function]) for one in found]
 
 
 def _since(within: int) -> float:

@@ -303,8 +303,7 @@ def _references(function: Function) -> Iterator[Reference]:
         yield Reference("spec.package.packageref", "Package", function.spec.package.ref.name)
 
 
-def _dependencies(function: Function) -> Iterator[tuple[str, str]]:
-    spec = function.spec
+def dependencies_of(spec: FunctionSpec) -> Iterator[tuple[str, str]]:
     yield from (("Environment", spec.environment.name), ("Package", spec.package.ref.name))
     yield from (("Secret", ref.name) for ref in spec.secrets)
     yield from (("ConfigMap", ref.name) for ref in spec.configmaps)
@@ -405,7 +404,7 @@ FUNCTION = Kind(
     ),
     short_names=("fn",),
     references=_references,
-    dependencies=_dependencies,
+    dependencies=lambda one: dependencies_of(one.spec),
     apply_order=30,
     printer_columns=(
         PrinterColumn("Environment", ".spec.environment.name"),
