@@ -64,6 +64,6 @@ PARTS = {
     "queues": Part("queues:run", NODE, NODE),
     "durable": Part("durable:run", NODE, NODE, is_tuned=False, seconds=600),
     "backlog": Part("durable:backlog", NODE, seconds=1200),
-    "console": Part("console:run", NODE, is_tuned=False, seconds=1500),
+    "console": Part("console:run", NODE, seconds=1500),
     "idle": Part("idle:run", OURS),
 }

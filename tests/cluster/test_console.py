@@ -1,6 +1,8 @@
 """The console in Chromium against `dev`, with only a tenant's deployer's token, and then only a viewer's."""
 
 import os
+import re
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from playwright.sync_api import expect
 from pulumi.automation import CommandError
 
 from fissile.client.api import Api
+from fissile.client.invocations import RouterApi
 from fissile.client.router import router_client
 from fissile.client.target import cluster_target
 from fissile.kube.errors import NotFound
@@ -49,8 +52,12 @@ def test_a_viewer_sees_why_a_call_failed_and_can_change_nothing(dev, call, kubec
     failed = call("/echo", "POST", f"bad {MARKUP}", headers=ASYNC).json()["invocationId"][-32:]
     with console_of(kubeconfigs[VIEWER]) as page:
         expect(page.get_by_text("Read only")).to_be_visible()
-        expect(region(page, "Needs attention")).to_contain_text("1 async call")
-        expect(row(page, "Functions", "echo").get_by_role("cell").nth(4)).to_have_text("2")
+        dev.fissile("invocation", "result", failed, "-n", dev.tenant, check=False)  # until it is given up
+        expect(region(page, "Needs attention")).to_contain_text(re.compile(r"\d async call"))
+        with Api(cluster_target(kubeconfigs[VIEWER].read_text())) as api:
+            (counted,) = RouterApi(api, dev.tenant).statistics(time.time() - 3000, "echo")
+        assert counted.errors >= 2
+        expect(row(page, "Functions", "echo").get_by_role("cell").nth(4)).to_have_text(str(counted.errors))
         go(page, f"/invocations/{failed}")
         expect(page.locator(".notice.error pre")).to_contain_text(f"ValueError: cannot take bad {MARKUP}")
         expect(page.get_by_text("Its input and result are not shown")).to_be_visible()

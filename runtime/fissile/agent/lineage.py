@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fissile.http.heads import FieldFilter, RequestHead
-from fissile.model.invoking import PARENT_HEADER
+from fissile.protocol.gateway import PARENT_HEADER
 
 _INHERITED = rb"x-fission-(?:request-id|invocation-depth)|x-fissile-(?:log-id|callers)|traceparent|tracestate|baggage"
 _LINE = re.compile(rb"^(?:fn-http-h-)?(%b): *([^\r]*)\r$" % _INHERITED, re.I | re.M)

@@ -28,9 +28,6 @@ DEPTH_HEADER = "X-Fission-Invocation-Depth"
 CALLERS_HEADER = "X-Fissile-Callers"  # the calls that wait for this one, as FUNCTION@MARK with commas between them
 HISTORY_HEADER = "X-Fissile-History-Id"  # of a timer's run or a synchronous SDK call, if the history comes to keep it
 
-# What an agent tells the API: the id of the call that asks, or else its log ID.
-PARENT_HEADER = "X-Fissile-Parent"
-
 
 def function_scope(namespace: str, function: str) -> str:
     """The scope of the key that calls this function alone, by any alias. A namespace's scope is its name."""

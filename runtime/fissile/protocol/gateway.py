@@ -12,6 +12,8 @@ from fissile.auth.keys import Keyring
 from fissile.auth.signatures import SIGNATURE_HEADER
 from fissile.auth.tokens import control_header
 
+# What an agent tells the API: the id of the call that asks, or else its log ID.
+PARENT_HEADER = "X-Fissile-Parent"
 AGENT_PATH = "/fission-function/_agent"  # under the prefix of calls by name, which no route can take
 RECIPIENT = "router"
 SOCKET = "api.sock"  # in a worker's socket folder

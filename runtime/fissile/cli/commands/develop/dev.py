@@ -42,6 +42,7 @@ def dev(call: Invocation) -> None:
     source = deploy.read_source(call)
     overlay = _start_debugging(call, source) if call["debug"] else Config()
     if call["kube-context"] or os.environ.get("FISSILE_URL") or is_running(Home.default()):
+        deploy.find_function(call, source)  # whose error needs no hint before it
         output.say(start.CONSOLE_HINT)
         _deploy_on_save(call, source, overlay)
         return

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from fissile.model import invoking
 from fissile.model.schema.fields import Key
+from fissile.protocol.gateway import PARENT_HEADER
 from fissile.protocol.invocations import parse_id
 from fissile.protocol.request_ids import is_log_id, request_id_of
 from fissile.services.router.api.messages import ApiError, ApiRequest
@@ -48,7 +49,7 @@ def lineage_of(request: ApiRequest) -> Lineage:
 
 
 def _parent(request: ApiRequest) -> str:
-    given = request.header(invoking.PARENT_HEADER)
+    given = request.header(PARENT_HEADER)
     return parse_id(given) or (given and failure_id(request.caller.namespace, given))
 
 

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
 _NAME = rb"[-.a-z0-9]{1,253}(?::[-.a-z0-9]{1,253})?(?![^/?])"
 _TARGET = re.compile(rb"%b(%b)(?:/(%b))?" % (INTERNAL_PREFIX.encode(), _NAME, _NAME))
+_BY_NAME = INTERNAL_PREFIX.encode()
 _API = (*PREFIXES, FISSIONS_PREFIX)
 _SOURCE = re.compile(rb"(timer|watch|queue)/[-.a-z0-9]{1,253}")
 _HASHED_IN_A_THREAD = 1024 * 1024
@@ -89,12 +90,19 @@ class InternalListener:
             self.api.take(request)
         elif request.target.startswith(locations.SEGMENT) and (location := locations.parse(path)):
             self.api.take_location(request, location, lambda _namespace: True, None)
-        elif self.login is not None and path == self.login.path and request.method == b"POST":
-            self.login.log_in(request)  # for a tenant's CLI, which reaches no other port
+        elif request.method == b"POST" and not path.startswith(_BY_NAME):
+            self._log_in(request, path)
         elif self.settings.internal_auth:
             self.take_signed(request)
         else:
             self.take_unsigned(request, is_trigger=True)
+
+    def _log_in(self, request: Request, path: bytes) -> None:
+        """For a tenant's CLI, which reaches no other port."""
+        if self.login is not None and path == self.login.path:
+            self.login.log_in(request)
+        else:
+            self.responses.not_found(request)
 
     def take_unsigned(self, request: Request, *, is_trigger: bool) -> None:
         found = self._find(request.target)
