@@ -13,6 +13,7 @@ from pulumi import dynamic
 from fissile.base.errors import UserError
 from fissile.base.units import parse_quantity
 from fissile.client.api import Api
+from fissile.client.inspect.checks import OLDEST_KUBERNETES
 from fissile.client.target import Target
 from fissile.kube.errors import Forbidden
 from fissile.model import kinds
@@ -25,7 +26,6 @@ from fissile_pulumi.settings.foundation import FoundationArgs
 from fissile_pulumi.steps import disruptions, exposure, takeover
 
 _DEFAULT_CLASS = ("storageclass.kubernetes.io/is-default-class", "storageclass.beta.kubernetes.io/is-default-class")
-OLDEST_KUBERNETES = (1, 32)
 MOST_ERRORS_SHOWN = 10
 
 

@@ -42,9 +42,7 @@ def dev(call: Invocation) -> None:
     source = deploy.read_source(call)
     overlay = _start_debugging(call, source) if call["debug"] else Config()
     if call["kube-context"] or os.environ.get("FISSILE_URL") or is_running(Home.default()):
-        deploy.find_function(call, source)  # whose error needs no hint before it
-        output.say(start.CONSOLE_HINT)
-        _deploy_on_save(call, source, overlay)
+        _deploy_on_save(call, source, overlay, start.CONSOLE_HINT)  # a node that it starts gives that itself
         return
     failures: list[UserError] = []
 
@@ -77,13 +75,15 @@ def _start_debugging(call: Invocation, source: Source) -> Config:
     return Config(variables=server.variables, timeout=DEBUG_TIMEOUT, scale=Scale(min=1, max=1))
 
 
-def _deploy_on_save(call: Invocation, source: Source, overlay: Config) -> None:
+def _deploy_on_save(call: Invocation, source: Source, overlay: Config, hint: str = "") -> None:
     def files() -> list[Path]:
         return [*project_members(source.path).values(), *filter(Path.exists, source.watched)]
 
     # An unreachable target or another project's function ends the command, where a bad save would not.
     name, _ = deploy.find_function(call, source)
     workers.of_function(call.api, call.namespace, name)
+    if hint:
+        output.say(hint)
     transcript, followed, say_once = Transcript(), set[str](), lru_cache(maxsize=16)(output.say)
     for _ in watching.saves(files, lambda: _generate_files(call)):
         started = time.monotonic()
